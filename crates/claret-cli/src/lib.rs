@@ -12,7 +12,7 @@ use std::io;
 use std::time::Instant;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, check, devices, emit, inspect, run, tune};
+use commands::{bench, cache, check, devices, emit, inspect, run, tune};
 
 /// Runs ONNX models on any OpenCL device, or on the CPU.
 #[derive(Parser)]
@@ -38,6 +38,8 @@ enum Command {
     Check(check::Arguments),
     /// Write a model's OpenCL C and launch plan for a target
     Emit(emit::Arguments),
+    /// Show or clear the cache of built OpenCL kernels
+    Cache(cache::Arguments),
 }
 
 /// Runs a command line, whose first word is the program's name, and gives the exit status.
@@ -51,6 +53,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Inspect(arguments) => arguments.execute(),
         Command::Check(arguments) => arguments.execute(),
         Command::Emit(arguments) => arguments.execute(),
+        Command::Cache(arguments) => arguments.execute(),
     };
     let Err(error) = result else { return 0 };
     // A reader such as `head` has seen all that it wanted.

@@ -64,6 +64,41 @@ impl Folder {
     }
 }
 
+#[test]
+fn the_cache_is_shown_and_cleared_and_other_files_stay() {
+    let folder = Folder::new();
+    let cache = folder.0.path().join("cache");
+    assert_eq!(folder.json("cache")["files"], 0);
+    fs::create_dir_all(cache.join("folder.claret-cache")).unwrap();
+    let others =
+        ["notes.txt", "d41d8cd98f00b204e9800998ecf8427e", "folder.claret-cache/a.claret-cache"];
+    for name in others.iter().chain(&["a.claret-cache", "b.claret-cache"]) {
+        fs::write(cache.join(name), [0; 5000]).unwrap();
+    }
+    assert!(folder.text("cache").contains("2 files, 16.00 KiB"));
+    let after = folder.json("cache --clear");
+    assert_eq!((&after["files"], &after["cleared_files"]), (&json!(0), &json!(2)));
+    assert!(others.iter().all(|name| cache.join(name).exists()));
+    let none = folder.command("cache --clear").env("CLARET_CACHE_DIR", "").assert().code(2);
+    assert!(stderr(none).contains("CLARET_CACHE_DIR"));
+}
+
+#[test]
+fn the_oclgrind_command_runs_a_model_whatever_else_is_installed() {
+    let folder = Folder::new()
+        .with("attention.onnx", models::attention(8))
+        .with("x.pb", weight("x", &[3, 8], models::noise(24)).encode_to_vec());
+    let mut command = std::process::Command::new("oclgrind");
+    command.current_dir(&folder.0).env("CLARET_CACHE_DIR", "").env("RAYON_NUM_THREADS", "4");
+    command.arg(env!("CARGO_BIN_EXE_claret"));
+    command.args("run attention.onnx --input x.pb --device oclgrind".split(' '));
+    let Ok(output) = command.output() else {
+        assert!(std::env::var_os("CI").is_none(), "CI needs Oclgrind");
+        return eprintln!("skipped: there is no Oclgrind");
+    };
+    Assert::new(output).success().stderr("");
+}
+
 fn stderr(assert: Assert) -> String {
     String::from_utf8(assert.get_output().stderr.clone()).unwrap()
 }

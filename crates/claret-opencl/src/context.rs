@@ -1,13 +1,15 @@
 //! An open device, and the building of kernels for it.
 
+use std::collections::HashMap;
 use std::ffi::CStr;
+use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use claret_kernel::{DType, Kernel, Target, fingerprint, legalize};
 use itertools::Itertools;
+use lru::LruCache;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use crate::cache::Cache;
 use crate::driver::{Module, RawContext};
@@ -17,13 +19,17 @@ use crate::{Buffer, Device, Error, Program, Queue, Result, Staging, print, probe
 /// Told how many kernels of a build are ready, and of how many. It is called from any thread.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
+/// How many built kernels a context keeps for later callers.
+const KEPT: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+
 /// An open device. Threads can share it.
 #[derive(Debug)]
 pub struct Context {
     pub(crate) raw: RawContext,
     pub(crate) device: Device,
     pub(crate) cache: Cache,
-    programs: Mutex<FxHashMap<u128, Program>>,
+    /// The kernels that were asked for most recently.
+    programs: Mutex<LruCache<u128, Program>>,
 }
 
 /// A legal kernel that is not built yet.
@@ -33,6 +39,7 @@ struct Job {
     /// Identifies it on disk.
     source: u128,
     kernel: Kernel,
+    program: OnceLock<Program>,
 }
 
 impl Context {
@@ -55,7 +62,7 @@ impl Context {
             raw: queue.map_or_else(|| RawContext::new(device.id), |it| Ok(it.context))?,
             device: device.clone(),
             cache: Cache::new(cache_directory, device),
-            programs: Mutex::default(),
+            programs: Mutex::new(LruCache::sparse(KEPT)),
         };
         probe::drop_false_claims(&mut context)?;
         Ok(context)
@@ -69,6 +76,11 @@ impl Context {
     /// What kernels for this context must be valid for.
     pub fn target(&self) -> &Target {
         &self.device.target
+    }
+
+    /// The failure that lost the context, if one has. Only a new context is then of any use.
+    pub fn loss(&self) -> Option<&Error> {
+        self.raw.loss()
     }
 
     /// A new queue, or in a caller's context the caller's own.
@@ -101,9 +113,10 @@ impl Context {
     /// cost unless all are built already, so give it many at once.
     pub fn build(&self, kernels: &[&Kernel], progress: Progress<'_>) -> Result<Vec<Program>> {
         let codes: Vec<_> = kernels.iter().map(|kernel| code_of(kernel)).collect();
+        let kept = |&code| Some((code, self.programs().get(&code)?.clone()));
+        let mut programs: HashMap<_, _> = codes.iter().filter_map(kept).collect();
         let distinct = codes.iter().zip(kernels).unique_by(|(code, _)| *code);
-        let new: Vec<_> =
-            distinct.filter(|(code, _)| !self.programs().contains_key(code)).collect();
+        let new: Vec<_> = distinct.filter(|(code, _)| !programs.contains_key(code)).collect();
         let jobs: Vec<_> =
             new.into_par_iter().map(|(&code, kernel)| self.job(code, kernel)).collect();
         let done = Mutex::new(0);
@@ -134,13 +147,13 @@ impl Context {
             .collect();
         outcomes.into_iter().collect::<Result<()>>()?;
 
-        let programs = self.programs();
+        programs.extend(jobs.iter().flat_map(|job| Some((job.code, job.program.get()?.clone()))));
         Ok(codes.iter().map(|code| programs[code].clone()).collect())
     }
 
     const SMALLEST_BATCH: usize = 4;
 
-    pub(crate) fn programs(&self) -> MutexGuard<'_, FxHashMap<u128, Program>> {
+    pub(crate) fn programs(&self) -> MutexGuard<'_, LruCache<u128, Program>> {
         self.programs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -151,7 +164,7 @@ impl Context {
     fn job(&self, code: u128, kernel: &Kernel) -> Job {
         let kernel = legalize(kernel, self.target());
         let source = fingerprint(&(self.options(), print(&[&kernel], self.device.dialect)));
-        Job { code, source, kernel }
+        Job { code, source, kernel, program: OnceLock::new() }
     }
 
     /// The cache maps each kernel's source to the key of a binary that holds it, among others.
@@ -191,7 +204,7 @@ impl Context {
     fn register(&self, module: &Module, batch: &[&Job]) -> Result<()> {
         let register = |job: &&Job| {
             let program = module.program(&job.kernel)?;
-            self.programs().insert(job.code, program);
+            self.programs().put(job.code, job.program.get_or_init(|| program).clone());
             Ok(())
         };
         batch.iter().map(register).collect_vec().into_iter().collect()

@@ -32,6 +32,8 @@ pub struct Device {
     pub dialect: Dialect,
     /// Whether program binaries are worth keeping on disk.
     pub cache_binaries: bool,
+    /// How much its driver can do at once.
+    pub threading: Threading,
     /// Why the device cannot be used, if it cannot.
     pub obstacle: Option<String>,
     /// For a [context's device](crate::Context::device), each probe that failed, and how.
@@ -41,6 +43,18 @@ pub struct Device {
     /// The local memory that the driver admits to.
     pub(crate) reported_local_memory: u64,
     pub(crate) build_options: CString,
+}
+
+/// How far a driver falls short of the thread safety that OpenCL promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threading {
+    /// Not at all.
+    Free,
+    /// Only one queue in the process may be running kernels. PoCL counts the users of a kernel's
+    /// code by grid size, but counts them off whatever the size, and aborts when a count is wrong.
+    OneQueue,
+    /// Nor may two threads build or allocate at once. Oclgrind's compiler crashes.
+    OneThread,
 }
 
 /// Every device of every driver, usable or not. This makes no context, so it is quick.
@@ -73,6 +87,11 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         // PoCL keeps its own cache. Asking it for a binary compiles each kernel a second time, for
         // any group size, and that version is never run.
         cache_binaries: !profile.is_pocl(),
+        threading: match () {
+            () if profile.is_oclgrind() => Threading::OneThread,
+            () if profile.is_pocl() && target.class == DeviceClass::Cpu => Threading::OneQueue,
+            () => Threading::Free,
+        },
         obstacle: profile.obstacle().map(Into::into),
         failed_probes: Vec::new(),
         reported_local_memory: profile.number(LOCAL_MEMORY).unwrap_or(target.local_memory),
@@ -94,7 +113,7 @@ fn build_options(profile: &Profile, dialect: Dialect) -> CString {
         options += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
     // Its interpreter lacks instructions that its optimiser makes, such as `llvm.abs`.
-    if profile.text(PLATFORM) == Some("Oclgrind") {
+    if profile.is_oclgrind() {
         options += " -cl-opt-disable";
     }
     CString::new(options).expect("options have no NUL")
@@ -172,6 +191,10 @@ impl Profile {
 
     fn is_pocl(&self) -> bool {
         self.text(PLATFORM) == Some("Portable Computing Language")
+    }
+
+    fn is_oclgrind(&self) -> bool {
+        self.text(PLATFORM) == Some("Oclgrind")
     }
 
     /// The version in text such as `OpenCL 1.2 Mesa` or `OpenCL C 1.2`.

@@ -1,13 +1,19 @@
 //! What can go wrong between claret and an OpenCL driver.
 
 use cl3::error_codes::{
-    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, error_text,
+    CL_DEVICE_NOT_AVAILABLE, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_INVALID_BUFFER_SIZE,
+    CL_INVALID_COMMAND_QUEUE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY,
+    CL_OUT_OF_RESOURCES, error_text,
 };
 
 /// The result of talking to a driver.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A failure to find, build for or run on an OpenCL device.
+/// What NVIDIA's driver gives once a kernel has faulted.
+const NVIDIA_FAULT: i32 = -9999;
+
+/// A failure to find, build for or run on an OpenCL device. A `call` is the OpenCL function that
+/// failed, and a `code` is what it gave.
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
@@ -23,7 +29,26 @@ pub enum Error {
     NoDriver,
     #[error("{device} cannot be used: {reason}")]
     Unusable { device: String, reason: String },
-    #[error("the OpenCL call {call} failed with {} ({code})", error_text(*code))]
+    /// Drivers may report this at a buffer's first use.
+    #[error(
+        "the device is out of memory ({}); use smaller inputs, or drop sessions and tensors",
+        failure(call, *code)
+    )]
+    OutOfMemory { call: &'static str, code: i32 },
+    /// Nothing in the device's context can be relied on any more.
+    #[error(
+        "the device was lost ({}), and with it the tensors that were there; the next run opens \
+         it again",
+        failure(call, *code)
+    )]
+    Lost { call: &'static str, code: i32 },
+    #[error(
+        "the OpenCL driver refused to launch kernel {kernel:?}: {} ({code}); try another device",
+        error_text(*code)
+    )]
+    Launch { kernel: String, code: i32 },
+    /// Any other failure of a call.
+    #[error("the OpenCL call {}", failure(call, *code))]
     Call { call: &'static str, code: i32 },
     #[error("the OpenCL driver could not build kernel {kernel:?}:\n{log}")]
     Build { kernel: String, log: String },
@@ -40,11 +65,38 @@ pub enum Error {
     Misuse(String),
 }
 
+fn failure(call: &str, code: i32) -> String {
+    format!("{call} failed with {} ({code})", error_text(code))
+}
+
 impl Error {
-    /// Whether memory ran out. Drivers may report that at a buffer's first use.
+    /// What it means that `call` gave `code`.
+    ///
+    /// OpenCL has no code for a lost device. It says that a command which ends abnormally may take
+    /// its queue and context with it, and that shows as a failed wait, or as a queue that is gone.
+    pub(crate) fn of(call: &'static str, code: i32) -> Self {
+        match (call, code) {
+            (
+                _,
+                CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY | CL_INVALID_BUFFER_SIZE,
+            )
+            | ("clCreateBuffer" | "clCreateImage2D", CL_OUT_OF_RESOURCES) => {
+                Self::OutOfMemory { call, code }
+            }
+            ("clFinish" | "clWaitForEvents", _)
+            | (
+                _,
+                CL_DEVICE_NOT_AVAILABLE
+                | CL_INVALID_COMMAND_QUEUE
+                | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+                | NVIDIA_FAULT,
+            ) => Self::Lost { call, code },
+            _ => Self::Call { call, code },
+        }
+    }
+
+    /// Whether it is [`Self::OutOfMemory`].
     pub fn is_out_of_memory(&self) -> bool {
-        let codes =
-            [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_INVALID_BUFFER_SIZE];
-        matches!(self, Self::Call { code, .. } if codes.contains(code))
+        matches!(self, Self::OutOfMemory { .. })
     }
 }

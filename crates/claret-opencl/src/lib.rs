@@ -28,8 +28,9 @@ mod print;
 mod probe;
 mod profile;
 
+pub use cache::{CacheUsage, KernelCache};
 pub use context::{Context, Progress};
-pub use device::{Capabilities, Device, devices};
+pub use device::{Capabilities, Device, Threading, devices};
 pub use driver::{Buffer, ForeignQueue, Launch, Mapping, Program, Queue, Staging, is_inherited};
 pub use error::{Error, Result};
 pub use print::{Dialect, Language, SubGroups, extensions, function_name, print};

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use claret_host::Host;
 use claret_kernel::{DeviceClass, Target};
-use claret_opencl::{Buffer, Context, Mapping, Profile, Queue};
+use claret_opencl::{Buffer, Context, KernelCache, Mapping, Profile, Queue, Threading};
 use itertools::Itertools;
 
-use crate::parallel::{install, lock};
+use crate::parallel::{install, keep_to_one_thread, lock};
 use crate::{Error, Result};
 
 /// Something that runs models: an OpenCL device, or the built-in CPU device.
@@ -60,12 +60,8 @@ pub struct Devices {
     pub opencl_problem: Option<String>,
 }
 
-/// `CLARET_CACHE_DIR`, or else a folder in the user's cache. An empty variable means no cache.
 fn default_cache_dir() -> Option<PathBuf> {
-    match std::env::var_os("CLARET_CACHE_DIR") {
-        Some(folder) => (!folder.is_empty()).then(|| folder.into()),
-        None => Some(dirs::cache_dir()?.join("claret")),
-    }
+    KernelCache::locate().map(|cache| cache.folder().into())
 }
 
 impl Device {
@@ -133,6 +129,7 @@ impl Device {
     pub(crate) fn adopt(queue: claret_opencl::ForeignQueue) -> Result<Self> {
         let (index, cache_dir) = (queue.device, default_cache_dir());
         let description = claret_opencl::devices()?.swap_remove(index);
+        check_driver(&description.target)?;
         let context = install(|| Context::open(&description, cache_dir.as_deref(), Some(queue)))?;
         let gateway = Mutex::new(Some(Arc::new(Gateway { queue: context.queue()?, context })));
         let device = OpenClDevice { index, description, cache_dir, is_foreign: true, gateway };
@@ -239,8 +236,20 @@ impl OpenClDevice {
     pub(crate) fn open(&self) -> Result<Arc<Gateway>> {
         check_driver(&self.description.target)?;
         let mut gateway = lock(&self.gateway);
-        if let Some(gateway) = &*gateway {
-            return Ok(gateway.clone());
+        if let Some(open) = &*gateway {
+            match open.context.loss() {
+                None => return Ok(open.clone()),
+                Some(_) if self.is_foreign => {
+                    let reason =
+                        "the caller's context was lost; make a device from a new queue".into();
+                    let device = self.description.target.name.clone();
+                    return Err(crate::OpenClError::Unusable { device, reason }.into());
+                }
+                Some(_) => *gateway = None,
+            }
+        }
+        if self.description.threading == Threading::OneThread {
+            keep_to_one_thread();
         }
         let context = install(|| Context::new(&self.description, self.cache_dir.as_deref()))?;
         Ok(gateway.insert(Arc::new(Gateway { queue: context.queue()?, context })).clone())

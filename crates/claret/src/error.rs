@@ -103,12 +103,25 @@ pub enum Error {
     /// A kernel that was made for another target needs what this device lacks.
     #[error("{0}; the built-in CPU device, `host`, runs any target's kernels")]
     Target(claret_kernel::VerifyError),
-    /// The OpenCL driver failed.
+    /// The OpenCL driver failed. The session can still be used.
     #[error(transparent)]
-    OpenCl(#[from] claret_opencl::Error),
+    OpenCl(#[from] crate::OpenClError),
     /// The built-in CPU device failed, or host memory ran out.
     #[error(transparent)]
     Host(#[from] claret_host::Error),
+}
+
+impl Error {
+    /// Whether the device or the host lacks the memory, so that smaller inputs may succeed.
+    pub fn is_out_of_memory(&self) -> bool {
+        use claret_schedule::Error::{OutOfMemory, TooLarge};
+        matches!(
+            self,
+            Self::OpenCl(crate::OpenClError::OutOfMemory { .. })
+                | Self::Host(claret_host::Error::OutOfMemory { .. })
+                | Self::Compile(OutOfMemory { .. } | TooLarge { .. })
+        )
+    }
 }
 
 impl From<claret_schedule::Error> for Error {

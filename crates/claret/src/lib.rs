@@ -96,10 +96,9 @@ mod tuning;
 mod validate;
 mod value;
 
-pub use claret_kernel::Workaround;
-pub use claret_kernel::{Capability, DType, DeviceClass, Narrow, Target};
+pub use claret_kernel::{Capability, DType, DeviceClass, Narrow, Target, Workaround};
 pub use claret_onnx::{Attributes, Dim, Metadata, Unsupported};
-pub use claret_opencl::Profile;
+pub use claret_opencl::{CacheUsage, Error as OpenClError, KernelCache, Profile};
 pub use claret_schedule::Precision;
 pub use device::{Device, Devices};
 pub use dump::Stage;

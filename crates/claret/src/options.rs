@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use claret_graph::Graph;
 
@@ -11,6 +12,20 @@ use crate::compiler::Source;
 use crate::{Device, Model, Precision, Progress, Result, Session, Target, Tuning};
 
 pub(crate) type Chooser = Box<dyn Fn(&str, &[claret_schedule::Config]) -> usize + Send + Sync>;
+
+/// The table at `path`, which is read again only when the file has changed.
+fn installed_table(path: PathBuf) -> Result<Arc<Tuning>> {
+    type Stamp = (PathBuf, u64, SystemTime);
+    static LATEST: Mutex<Option<(Stamp, Arc<Tuning>)>> = Mutex::new(None);
+    let stamp = path.metadata().and_then(|file| Ok((path.clone(), file.len(), file.modified()?)));
+    let read = || Tuning::open_or_empty(&path).map(Arc::new);
+    // A fork that inherited the lock while it was held would wait for ever.
+    let (Ok(stamp), Ok(mut latest)) = (stamp, LATEST.try_lock()) else { return read() };
+    match &*latest {
+        Some((known, table)) if *known == stamp => Ok(table.clone()),
+        _ => Ok(latest.insert((stamp, read()?)).1.clone()),
+    }
+}
 
 /// Builds a [`Session`] with other than the default settings.
 #[derive(Clone)]
@@ -105,7 +120,7 @@ impl SessionOptions {
     pub(crate) fn chooser(&self, device: &Device) -> Result<Chooser> {
         let tuned = match (&self.tuning, Tuning::default_path()) {
             (Some(table), _) => table.configs(device),
-            (None, Some(path)) => Tuning::open_or_empty(&path)?.configs(device),
+            (None, Some(path)) => installed_table(path)?.configs(device),
             (None, None) => BTreeMap::new(),
         };
         let untuned = self.config;

@@ -4,23 +4,47 @@
 //! worker that holds a session's lock could pick up a job that needs the same lock. So all parallel
 //! work goes through [`install`], and nothing inside it takes a session's or a device's lock.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{panic, process, thread};
 
+use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// The threads that the pool should have, or 0 for one to a core.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// A pool, and the one that replaced it. They are found with no lock, which a fork could inherit
+/// while it is held.
+struct Generation {
+    /// The process, and the value of [`THREADS`].
+    made_for: (u32, usize),
+    pool: ThreadPool,
+    next: OnceBox<Generation>,
+}
 
 /// This process's pool. A fork has none of its parent's threads, so it starts its own.
 fn pool() -> &'static ThreadPool {
-    static POOL: Mutex<Option<(u32, &ThreadPool)>> = Mutex::new(None);
-    let (mut latest, process) = (lock(&POOL), process::id());
-    latest.take_if(|(owner, _)| *owner != process);
+    static FIRST: OnceBox<Generation> = OnceBox::new();
+    let wanted = || (process::id(), THREADS.load(Ordering::SeqCst));
     let start = || {
+        let made_for = wanted();
+        let pool = ThreadPoolBuilder::new().num_threads(made_for.1);
         // The passes recurse over expressions, so they get as much stack as a main thread has.
-        let pool = ThreadPoolBuilder::new().thread_name(|n| format!("claret-{n}"));
-        let pool = pool.stack_size(8 << 20).build().expect("the system can start threads");
-        (process, &*Box::leak(pool.into()))
+        let pool = pool.thread_name(|n| format!("claret-{n}")).stack_size(8 << 20).build();
+        let pool = pool.expect("the system can start threads");
+        Box::new(Generation { made_for, pool, next: OnceBox::new() })
     };
-    latest.get_or_insert_with(start).1
+    let mut generation = FIRST.get_or_init(start);
+    while generation.made_for != wanted() || generation.next.get().is_some() {
+        generation = generation.next.get_or_init(start);
+    }
+    &generation.pool
+}
+
+/// From now on, [`install`] does one thing at a time.
+pub fn keep_to_one_thread() {
+    THREADS.store(1, Ordering::SeqCst);
 }
 
 /// Runs `work`, which may use rayon, on claret's own pool.
@@ -45,4 +69,14 @@ pub fn beside<A: Send, B>(
 /// Locks state that is valid at every point where its holder could have panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// As [`lock`], for a mutex that the process `owner` made. In a fork of it, one that is held
+/// gives `None`, since the thread that would let go of it may have stayed behind.
+pub fn lock_unless_orphaned<T>(mutex: &Mutex<T>, owner: u32) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::WouldBlock) if process::id() != owner => None,
+        Err(_) => Some(lock(mutex)),
+    }
 }

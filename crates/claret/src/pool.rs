@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::parallel::lock;
+use crate::parallel::{lock, lock_unless_orphaned};
 
 /// A block's size, then its serial number. Taking the least key that fits gives each request of a
 /// repeated run the block that it had before, so that kernels' arguments do not change.
@@ -25,7 +25,10 @@ pub fn rounded(size: usize) -> usize {
 }
 
 /// Blocks of memory. It keeps idle at most twice what one run has taken.
-pub struct Pool<T>(Arc<Mutex<State<T>>>);
+pub struct Pool<T> {
+    state: Arc<Mutex<State<T>>>,
+    process: u32,
+}
 
 struct State<T> {
     /// Each block, with the time when it came back.
@@ -39,26 +42,34 @@ struct State<T> {
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(State {
+        let state = State {
             idle: BTreeMap::new(),
             idle_bytes: 0,
             lent_bytes: 0,
             this_run: 0,
             largest_run: 0,
             clock: 0,
-        })))
+        };
+        Self { state: Arc::new(Mutex::new(state)), process: std::process::id() }
     }
 }
 
 impl<T> Pool<T> {
     /// Counts what is taken from now on as another run's.
     pub fn begin_run(&self) {
-        lock(&self.0).this_run = 0;
+        lock(&self.state).this_run = 0;
+    }
+
+    /// Frees the idle blocks, and forgets how much runs have taken.
+    pub fn clear(&self) {
+        let mut state = lock(&self.state);
+        state.idle.clear();
+        (state.idle_bytes, state.this_run, state.largest_run) = (0, 0, 0);
     }
 
     /// The bytes in blocks that have not come back.
     pub fn lent_bytes(&self) -> usize {
-        lock(&self.0).lent_bytes
+        lock(&self.state).lent_bytes
     }
 
     /// A block of at least `size` bytes, holding anything. If none is idle, `allocate` makes one.
@@ -67,7 +78,7 @@ impl<T> Pool<T> {
         size: usize,
         allocate: impl FnOnce(usize) -> Result<T, E>,
     ) -> Result<Lease<T>, E> {
-        let (size, mut state) = (rounded(size), lock(&self.0));
+        let (size, mut state) = (rounded(size), lock(&self.state));
         let fitting = state.idle.range((size, 0)..=(size.saturating_mul(2), u64::MAX)).next();
         let (key, block) = match fitting.map(|(&key, _)| key) {
             Some(key) => (key, state.remove(key)),
@@ -76,7 +87,12 @@ impl<T> Pool<T> {
         state.lent_bytes += key.0;
         state.this_run += key.0;
         state.largest_run = state.largest_run.max(state.this_run);
-        Ok(Lease { block: Some(block), key, pool: Arc::downgrade(&self.0) })
+        Ok(Lease {
+            block: Some(block),
+            key,
+            pool: Arc::downgrade(&self.state),
+            process: self.process,
+        })
     }
 }
 
@@ -108,12 +124,13 @@ pub struct Lease<T> {
     block: Option<T>,
     key: Key,
     pool: Weak<Mutex<State<T>>>,
+    process: u32,
 }
 
 impl<T> From<T> for Lease<T> {
     /// A block that belongs to no pool.
     fn from(block: T) -> Self {
-        Self { block: Some(block), key: (0, 0), pool: Weak::new() }
+        Self { block: Some(block), key: (0, 0), pool: Weak::new(), process: 0 }
     }
 }
 
@@ -132,8 +149,10 @@ impl<T> DerefMut for Lease<T> {
 
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
-        if let (Some(pool), Some(block)) = (self.pool.upgrade(), self.block.take()) {
-            lock(&pool).give_back(self.key, block);
+        if let (Some(pool), Some(block)) = (self.pool.upgrade(), self.block.take())
+            && let Some(mut state) = lock_unless_orphaned(&pool, self.process)
+        {
+            state.give_back(self.key, block);
         }
     }
 }
@@ -167,7 +186,7 @@ mod tests {
         assert_eq!((made.get(), pool.lent_bytes()), (50, 50 * PAGE));
         drop(held);
         assert_eq!(pool.lent_bytes(), 0);
-        assert_eq!(lock(&pool.0).idle.len(), 2);
+        assert_eq!(lock(&pool.state).idle.len(), 2);
     }
 
     #[test]

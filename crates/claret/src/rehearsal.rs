@@ -64,6 +64,10 @@ impl Runtime for Rehearsal {
         self.host.begin_run();
     }
 
+    fn is_lost(&self) -> bool {
+        self.host.is_lost()
+    }
+
     fn stats(&self) -> Stats {
         self.host.stats()
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crate::compiler::{Compiler, Source};
-use crate::parallel::{beside, lock};
+use crate::parallel::{beside, lock, lock_unless_orphaned};
 use crate::port::{arrange, arrange_values};
 use crate::runtime::{self, Goal, Ran, Runtime};
 use crate::stages::Run;
@@ -24,7 +24,8 @@ pub struct Session {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     output_names: Arc<[String]>,
-    interrupt: Arc<dyn Fn() -> bool + Send + Sync>,
+    options: SessionOptions,
+    process: u32,
     state: Mutex<State>,
 }
 
@@ -79,7 +80,8 @@ impl Session {
             inputs,
             outputs,
             output_names,
-            interrupt: options.interrupt.clone(),
+            options: options.clone(),
+            process: std::process::id(),
             state: Mutex::new(state),
         })
     }
@@ -159,8 +161,14 @@ impl Session {
         goal: Goal,
     ) -> Result<(Vec<Value>, Vec<KernelProfile>)> {
         self.device.check_process()?;
-        lock(&self.state).fit_groups(|State { compiler, runtime, latest }| {
-            let mut run = Run::new(compiler, &mut **runtime, goal, &*self.interrupt);
+        let mut state = lock(&self.state);
+        if state.runtime.is_lost() {
+            let (runtime, proven) = runtime::open(&self.device, &self.options)?;
+            state.runtime = runtime;
+            state.compiler.retarget(self.options.target.clone().unwrap_or(proven));
+        }
+        state.fit_groups(|State { compiler, runtime, latest }| {
+            let mut run = Run::new(compiler, &mut **runtime, goal, &*self.options.interrupt);
             let outputs = run.model(inputs)?;
             *latest = Some(run.used);
             Ok((outputs, run.profile))
@@ -188,7 +196,9 @@ impl Session {
 
     /// What has been compiled so far, and what the latest run used.
     pub fn stats(&self) -> Stats {
-        let state = lock(&self.state);
+        let Some(state) = lock_unless_orphaned(&self.state, self.process) else {
+            return Stats::default();
+        };
         let all = state.runtime.stats();
         let Stats { stages, launches, planned_bytes, weight_bytes, .. } =
             state.latest.unwrap_or(all);

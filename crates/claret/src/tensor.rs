@@ -152,6 +152,11 @@ impl Tensor {
         !matches!(*self.storage, Storage::OpenCl(..))
     }
 
+    /// Whether it is on a device that has been lost.
+    pub(crate) fn is_lost(&self) -> bool {
+        matches!(&*self.storage, Storage::OpenCl(_, gateway) if gateway.context.loss().is_some())
+    }
+
     /// Checks that the holder of a `&mut` to this tensor is the only one who would see it change.
     pub(crate) fn check_writable(&self) -> Result<()> {
         let reason = match &*self.storage {
@@ -230,7 +235,9 @@ impl Tensor {
     /// there already.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         match (device.gateway()?, &*self.storage) {
-            (None, Storage::Pinned(_)) => Self::from_bytes(self.dtype, self.shape(), self.bytes()?),
+            (None, Storage::Pinned(_) | Storage::Mapped { .. }) => {
+                Self::from_bytes(self.dtype, self.shape(), self.bytes()?)
+            }
             (None, _) => self.to_host(),
             (Some(to), Storage::OpenCl(_, from)) if Arc::ptr_eq(&to, from) => Ok(self.clone()),
             (Some(gateway), _) => {

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod bench;
+pub mod cache;
 pub mod check;
 pub mod devices;
 pub mod emit;

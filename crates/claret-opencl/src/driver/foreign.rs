@@ -11,7 +11,7 @@ use cl3::ext::{
 };
 use cl3::memory::{get_mem_object_info, release_mem_object, retain_mem_object};
 
-use super::{Buffer, Handle, Queue, RawContext, device_ids, named};
+use super::{Buffer, Handle, Health, Queue, RawContext, device_ids, named};
 use crate::{Context, Error, Result};
 
 /// What kernels assume about the start of a buffer.
@@ -56,8 +56,9 @@ impl ForeignQueue {
         let handle = Handle { raw: context, release: release_context };
         // SAFETY: as above.
         named("clRetainCommandQueue", unsafe { retain_command_queue(queue) })?;
-        let queue = Some(Queue::of(Handle { raw: queue, release: release_command_queue }));
-        Ok(Self { context: RawContext { handle, device: devices[device], queue }, device })
+        let health = Health::default();
+        let queue = Some(Queue::of(Handle { raw: queue, release: release_command_queue }, &health));
+        Ok(Self { context: RawContext { handle, device: devices[device], queue, health }, device })
     }
 }
 

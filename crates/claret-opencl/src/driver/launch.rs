@@ -71,6 +71,10 @@ impl Launch {
         named("clSetKernelArg", set)
     }
 
+    pub(super) fn refused(&self, code: i32) -> Error {
+        Error::Launch { kernel: self.program.0.name.to_string_lossy().into(), code }
+    }
+
     fn lacks(&self, kind: &str, position: usize) -> Error {
         Error::Misuse(format!(
             "kernel {:?} has no {kind} at position {position}",

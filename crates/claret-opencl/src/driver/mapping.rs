@@ -6,8 +6,8 @@ use cl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object};
 use cl3::ext::{CL_MAP_READ, CL_MAP_WRITE};
 
 use super::queue::{Ticket, event};
-use super::{Buffer, Queue, is_inherited, named};
-use crate::Result;
+use super::{Buffer, Queue, is_inherited};
+use crate::{Error, Result};
 
 /// The first bytes of a buffer, which no command may use until this is dropped. Later commands of
 /// the same queue then see what was written.
@@ -45,7 +45,7 @@ impl Mapping {
                 none,
             )
         };
-        event(named("clEnqueueMapBuffer", mapped)?);
+        event(queue.health().check("clEnqueueMapBuffer", mapped)?);
         let ready = if block { 0 } else { queue.ticket() };
         Ok(Self { queue: queue.clone(), buffer: buffer.clone(), start: start.cast(), len, ready })
     }
@@ -75,7 +75,8 @@ impl Drop for Mapping {
         let unmapped =
             unsafe { enqueue_unmap_mem_object(queue, buffer, self.start.cast(), 0, ptr::null()) };
         if let Err(code) = unmapped.map(event) {
-            tracing::debug!(code, "could not unmap a buffer");
+            // What was written may never reach the device, so no later wait may succeed.
+            self.queue.health().note(&Error::Lost { call: "clEnqueueUnmapMemObject", code });
         }
     }
 }

@@ -12,7 +12,7 @@ use cl3::memory::{create_buffer, release_mem_object};
 use claret_kernel::DType;
 
 use super::queue::Ticket;
-use super::{Handle, Mapping, Queue, RawContext, loader, named};
+use super::{Handle, Mapping, Queue, RawContext, loader};
 use crate::{Error, Result};
 
 /// Device memory, which holds anything at first: plain bytes, or a 2D image of four-channel
@@ -53,7 +53,8 @@ impl Buffer {
             no_data,
             &mut code,
         );
-        let raw = named("clCreateImage2D", made.filter(|_| code == 0).ok_or(code))?;
+        let raw =
+            context.health.check("clCreateImage2D", made.filter(|_| code == 0).ok_or(code))?;
         let handle = Arc::new(Handle { raw, release: release_mem_object });
         Ok(Self {
             handle,
@@ -80,7 +81,10 @@ impl Buffer {
         // SAFETY: no host pointer is given. Zero bytes would be an error.
         let made =
             unsafe { create_buffer(context.handle.raw, flags, size.max(1), ptr::null_mut()) };
-        let handle = Handle { raw: named("clCreateBuffer", made)?, release: release_mem_object };
+        let handle = Handle {
+            raw: context.health.check("clCreateBuffer", made)?,
+            release: release_mem_object,
+        };
         Ok(Self { handle: Arc::new(handle), image: None, size, is_writable: true })
     }
 

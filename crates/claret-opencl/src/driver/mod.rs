@@ -14,7 +14,7 @@ mod program;
 mod queue;
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::{process, ptr};
 
 pub use foreign::ForeignQueue;
@@ -30,7 +30,24 @@ use crate::{Error, Result};
 
 /// Names the call in a `cl3` result.
 fn named<T>(call: &'static str, result: std::result::Result<T, i32>) -> Result<T> {
-    result.map_err(|code| Error::Call { call, code })
+    result.map_err(|code| Error::of(call, code))
+}
+
+/// Remembers, for a context and its queues, the failure that lost the context.
+#[derive(Clone, Debug, Default)]
+struct Health(Arc<OnceLock<Error>>);
+
+impl Health {
+    /// As [`named`].
+    fn check<T>(&self, call: &'static str, result: std::result::Result<T, i32>) -> Result<T> {
+        named(call, result).inspect_err(|error| self.note(error))
+    }
+
+    fn note(&self, error: &Error) {
+        if let Error::Lost { .. } = error {
+            self.0.get_or_init(|| error.clone());
+        }
+    }
 }
 
 fn loader() -> Result<&'static cl3::OpenClRuntime> {
@@ -80,6 +97,7 @@ pub(crate) struct RawContext {
     device: DeviceId,
     /// The caller's queue, if the context is the caller's too.
     pub(crate) queue: Option<Queue>,
+    health: Health,
 }
 
 impl RawContext {
@@ -89,6 +107,10 @@ impl RawContext {
             cl3::context::create_context(&[device.raw()], ptr::null(), None, ptr::null_mut());
         let raw = named("clCreateContext", made)?;
         let handle = Handle { raw, release: cl3::context::release_context };
-        Ok(Self { handle, device, queue: None })
+        Ok(Self { handle, device, queue: None, health: Health::default() })
+    }
+
+    pub(crate) fn loss(&self) -> Option<&Error> {
+        self.health.0.get()
     }
 }

@@ -61,8 +61,13 @@ pub(super) fn text(answer: std::result::Result<Vec<u8>, i32>) -> String {
 
 /// The devices of every platform. Found once, since drivers start up badly when threads race.
 pub(crate) fn device_ids() -> Result<&'static [DeviceId]> {
-    super::OWNER.get_or_init(std::process::id);
     static FOUND: OnceLock<Result<Vec<DeviceId>>> = OnceLock::new();
+    super::OWNER.get_or_init(std::process::id);
+    // The thread that would finish the search is not in this process.
+    if super::is_inherited() && FOUND.get().is_none() {
+        let reason = "this process was forked while the drivers were starting".into();
+        return Err(Error::Unusable { device: "OpenCL".into(), reason });
+    }
     FOUND.get_or_init(find_devices).as_deref().map_err(Error::clone)
 }
 
@@ -74,7 +79,8 @@ fn find_devices() -> Result<Vec<DeviceId>> {
         |&id: &*mut c_void| text(get_platform_data(id, CL_PLATFORM_VENDOR)).contains("NVIDIA");
     // Containers often have NVIDIA's driver but not the file that registers it. Someone who has
     // told the loader which drivers to use gets no others.
-    if !platforms.iter().any(is_nvidia) && std::env::var_os("OCL_ICD_VENDORS").is_none() {
+    let is_told = std::env::var_os("OCL_ICD_VENDORS").is_some() || preloaded_simulator().is_some();
+    if !platforms.iter().any(is_nvidia) && !is_told {
         platforms.extend(unregistered_platform("libnvidia-opencl.so.1"));
     }
     if platforms.is_empty() {
@@ -104,14 +110,24 @@ const OTHER_LOADERS: &[&str] = if cfg!(target_os = "android") {
     &[]
 };
 
-/// Names one of [`OTHER_LOADERS`] in the variable that is `cl3`'s only way to be told.
+/// The library that the `oclgrind` command preloads to stand in for the loader. No other driver can
+/// be used beside it: PoCL's compiler would run Oclgrind's copy of Clang, and crash.
+fn preloaded_simulator() -> Option<String> {
+    let libraries = std::env::var("LD_PRELOAD").ok()?;
+    libraries.split([':', ' ']).find(|name| name.ends_with("liboclgrind-rt.so")).map(Into::into)
+}
+
+/// Names any unusual loader in the variable that is `cl3`'s only way to be told.
 fn point_to_loader() {
     const VARIABLE: &str = "OPENCL_DYLIB_PATH";
     // A library that is a driver too must never be unloaded.
     let opens = |name: &&str| dlopen2::raw::Library::open(name).map(std::mem::forget).is_ok();
+    let other = || match opens(&"libOpenCL.so.1") {
+        true => None,
+        false => OTHER_LOADERS.iter().copied().find(opens).map(Into::into),
+    };
     if std::env::var_os(VARIABLE).is_none()
-        && !opens(&"libOpenCL.so.1")
-        && let Some(name) = OTHER_LOADERS.iter().copied().find(opens)
+        && let Some(name) = preloaded_simulator().or_else(other)
     {
         // SAFETY: Rust's own reads of the environment take the same lock. Only C code that reads
         // it on another thread at this moment could race, and this happens once in a process.

@@ -37,7 +37,7 @@ impl Module {
         let module = Self::new(context, named("clCreateProgramWithSource", made)?);
         match module.build(options) {
             // Drivers differ in the code that they give for a kernel they refuse.
-            Err(error @ Error::Call { code, .. }) if !error.is_out_of_memory() => {
+            Err(error @ Error::Call { code, .. }) => {
                 let (raw, device) = (module.handle.raw, context.device.raw());
                 let log = text(get_program_build_data(raw, device, CL_PROGRAM_BUILD_LOG));
                 let refused = code == CL_BUILD_PROGRAM_FAILURE || !log.is_empty();

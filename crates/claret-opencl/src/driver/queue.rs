@@ -13,15 +13,15 @@ use cl3::ext::{
     CL_BLOCKING, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START, CL_QUEUE_PROFILING_ENABLE,
 };
 
-use super::{Buffer, Handle, Launch, RawContext, loader, named};
+use super::{Buffer, Handle, Health, Launch, RawContext, loader, named};
 use crate::{Error, Result};
 
 /// Calls the loader directly, since `cl3`'s wrappers always ask for an event.
 macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
+    ($queue:expr, $function:ident($($argument:expr),*)) => {
         match loader()?.$function($($argument),*).unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
             0 => Ok(()),
-            code => Err(Error::Call { call: stringify!($function), code }),
+            code => $queue.health().check(stringify!($function), Err(code)),
         }
     };
 }
@@ -40,6 +40,7 @@ pub struct Queue(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     handle: Handle,
+    health: Health,
     issued: AtomicU64,
     finished: AtomicU64,
 }
@@ -50,12 +51,17 @@ impl Queue {
         // SAFETY: the device is the context's own.
         let made =
             unsafe { create_command_queue(context.handle.raw, context.device.raw(), properties) };
-        let raw = named("clCreateCommandQueue", made)?;
-        Ok(Self::of(Handle { raw, release: release_command_queue }))
+        let raw = context.health.check("clCreateCommandQueue", made)?;
+        Ok(Self::of(Handle { raw, release: release_command_queue }, &context.health))
     }
 
-    pub(super) fn of(handle: Handle) -> Self {
-        Self(Arc::new(Shared { handle, issued: 0.into(), finished: 0.into() }))
+    pub(super) fn of(handle: Handle, health: &Health) -> Self {
+        let health = health.clone();
+        Self(Arc::new(Shared { handle, health, issued: 0.into(), finished: 0.into() }))
+    }
+
+    pub(super) fn health(&self) -> &Health {
+        &self.0.health
     }
 
     pub(super) fn raw(&self) -> *mut c_void {
@@ -77,7 +83,7 @@ impl Queue {
             return Ok(Duration::ZERO);
         }
         let event = event(raw);
-        named("clWaitForEvents", wait_for_events(&[event.raw]))?;
+        self.health().check("clWaitForEvents", wait_for_events(&[event.raw]))?;
         let time = |of| named("clGetEventProfilingInfo", get_event_profiling_info(event.raw, of));
         let (start, end) = (time(CL_PROFILING_COMMAND_START)?, time(CL_PROFILING_COMMAND_END)?);
         Ok(Duration::from_nanos(u64::from(end).saturating_sub(start.into())))
@@ -96,17 +102,14 @@ impl Queue {
         let global = [0, 1, 2].map(|i| local[i].saturating_mul(grid[i] as usize));
         let (kernel, event) = (launch.handle.raw, event.map_or(null_mut(), std::ptr::from_mut));
         let (global, local) = (global.as_ptr(), local.as_ptr());
-        call!(clEnqueueNDRangeKernel(
-            self.raw(),
-            kernel,
-            3,
-            null(),
-            global,
-            local,
-            0,
-            null(),
-            event
-        ))
+        call!(
+            self,
+            clEnqueueNDRangeKernel(self.raw(), kernel, 3, null(), global, local, 0, null(), event)
+        )
+        .map_err(|error| match error {
+            Error::Call { code, .. } => launch.refused(code),
+            error => error,
+        })
     }
 
     /// Writes `bytes` at `offset`, and returns once they have been taken. For a write that does
@@ -134,17 +137,20 @@ impl Queue {
     ) -> Result<Ticket> {
         let (queue, to, block) = (self.raw(), to.span(offset, len)?, block.into());
         if len > 0 {
-            call!(clEnqueueWriteBuffer(
-                queue,
-                to,
-                block,
-                offset,
-                len,
-                host.cast(),
-                0,
-                null(),
-                null_mut()
-            ))?;
+            call!(
+                self,
+                clEnqueueWriteBuffer(
+                    queue,
+                    to,
+                    block,
+                    offset,
+                    len,
+                    host.cast(),
+                    0,
+                    null(),
+                    null_mut()
+                )
+            )?;
         }
         Ok(self.ticket())
     }
@@ -161,22 +167,25 @@ impl Queue {
     ) -> Result<Ticket> {
         let (queue, from, block) = (self.raw(), from.span(offset, len)?, block.into());
         if len > 0 {
-            call!(clEnqueueReadBuffer(
-                queue,
-                from,
-                block,
-                offset,
-                len,
-                host.cast(),
-                0,
-                null(),
-                null_mut()
-            ))?;
+            call!(
+                self,
+                clEnqueueReadBuffer(
+                    queue,
+                    from,
+                    block,
+                    offset,
+                    len,
+                    host.cast(),
+                    0,
+                    null(),
+                    null_mut()
+                )
+            )?;
         }
         Ok(self.ticket())
     }
 
-    /// Starts setting `len` bytes at `offset` to `byte`.
+    /// Starts setting `len` bytes at `offset` to `byte`. It needs OpenCL 1.2.
     pub fn fill(&self, to: &Buffer, offset: usize, len: usize, byte: u8) -> Result<()> {
         let (queue, to, pattern) = (self.raw(), to.span(offset, len)?, [byte; 4]);
         if len == 0 {
@@ -184,34 +193,10 @@ impl Queue {
         }
         let step = if (offset | len).is_multiple_of(pattern.len()) { pattern.len() } else { 1 };
         let pattern = pattern.as_ptr().cast();
-        call!(clEnqueueFillBuffer(queue, to, pattern, step, offset, len, 0, null(), null_mut()))
-    }
-
-    /// Starts copying `len` bytes between ranges that do not overlap.
-    pub fn copy(
-        &self,
-        from: &Buffer,
-        from_offset: usize,
-        to: &Buffer,
-        to_offset: usize,
-        len: usize,
-    ) -> Result<()> {
-        let (queue, from, to) =
-            (self.raw(), from.span(from_offset, len)?, to.span(to_offset, len)?);
-        if len == 0 {
-            return Ok(());
-        }
-        call!(clEnqueueCopyBuffer(
-            queue,
-            from,
-            to,
-            from_offset,
-            to_offset,
-            len,
-            0,
-            null(),
-            null_mut()
-        ))
+        call!(
+            self,
+            clEnqueueFillBuffer(queue, to, pattern, step, offset, len, 0, null(), null_mut())
+        )
     }
 
     /// Writes a whole image from rows of pixels with no gaps.
@@ -219,19 +204,22 @@ impl Queue {
         let (origin, region, host) = ([0; 3], to.region(bytes.len())?, bytes.as_ptr().cast());
         let (queue, to, origin, region) =
             (self.raw(), to.handle.raw, origin.as_ptr(), region.as_ptr());
-        call!(clEnqueueWriteImage(
-            queue,
-            to,
-            CL_BLOCKING,
-            origin,
-            region,
-            0,
-            0,
-            host,
-            0,
-            null(),
-            null_mut()
-        ))
+        call!(
+            self,
+            clEnqueueWriteImage(
+                queue,
+                to,
+                CL_BLOCKING,
+                origin,
+                region,
+                0,
+                0,
+                host,
+                0,
+                null(),
+                null_mut()
+            )
+        )
     }
 
     /// Waits for earlier commands, and reads a whole image.
@@ -239,32 +227,35 @@ impl Queue {
         let (origin, region, host) = ([0; 3], from.region(bytes.len())?, bytes.as_mut_ptr().cast());
         let (queue, from, origin, region) =
             (self.raw(), from.handle.raw, origin.as_ptr(), region.as_ptr());
-        call!(clEnqueueReadImage(
-            queue,
-            from,
-            CL_BLOCKING,
-            origin,
-            region,
-            0,
-            0,
-            host,
-            0,
-            null(),
-            null_mut()
-        ))
+        call!(
+            self,
+            clEnqueueReadImage(
+                queue,
+                from,
+                CL_BLOCKING,
+                origin,
+                region,
+                0,
+                0,
+                host,
+                0,
+                null(),
+                null_mut()
+            )
+        )
     }
 
     /// Sends the commands so far to the device.
     pub fn flush(&self) -> Result<()> {
-        call!(clFlush(self.raw()))
+        call!(self, clFlush(self.raw()))
     }
 
-    /// Waits for the commands so far.
+    /// Waits for the commands so far. Once the context is lost it fails, whatever the driver says.
     pub fn finish(&self) -> Result<()> {
         let issued = self.0.issued.load(Ordering::SeqCst);
-        call!(clFinish(self.raw()))?;
+        call!(self, clFinish(self.raw()))?;
         self.0.finished.fetch_max(issued, Ordering::SeqCst);
-        Ok(())
+        self.health().0.get().cloned().map_or(Ok(()), Err)
     }
 
     pub(super) fn ticket(&self) -> Ticket {

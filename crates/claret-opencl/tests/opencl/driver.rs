@@ -52,11 +52,10 @@ fn an_unusable_device_is_refused() {
 fn transfers_run_in_order() {
     for context in contexts() {
         let queue = context.queue().unwrap();
-        let [a, b] = [8, 8].map(|size| context.buffer(size).unwrap());
-        queue.write(&a, 0, &[1, 2, 3, 4, 5, 6, 7, 8]).unwrap();
+        let b = context.buffer(8).unwrap();
         queue.fill(&b, 0, 8, 9).unwrap();
         queue.fill(&b, 7, 1, 0).unwrap();
-        queue.copy(&a, 5, &b, 1, 3).unwrap();
+        queue.write(&b, 1, &[6, 7, 8]).unwrap();
         let mut bytes = [0; 7];
         queue.read(&b, 1, &mut bytes).unwrap();
         assert_eq!(bytes, [6, 7, 8, 9, 9, 9, 0]);
@@ -90,7 +89,6 @@ fn empty_work_is_skipped() {
         let (queue, empty) = (context.profiling_queue().unwrap(), context.buffer(0).unwrap());
         queue.write(&empty, 0, &[]).unwrap();
         queue.fill(&empty, 0, 0, 1).unwrap();
-        queue.copy(&empty, 0, &empty, 0, 0).unwrap();
         let mut staging = context.staging(&queue, 0).unwrap();
         staging.download(&empty, 0, 0).unwrap();
         assert!(staging.wait().unwrap().is_empty());

@@ -2,6 +2,7 @@
 
 use std::any::TypeId;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use claret_kernel::{Index, Var, fingerprint};
@@ -14,7 +15,7 @@ use crate::parallel::lock;
 use crate::runtime::{Goal, Ran};
 use crate::{DType, Device, KernelProfile, Result, Session, SessionOptions, Tensor};
 
-const MOST_SESSIONS: usize = 256;
+const MOST_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Sessions hold on to their latest run's memory. Together they may have this share of the device's.
 const MEMORY_SHARE: u64 = 8;
 
@@ -84,7 +85,7 @@ impl Signature {
 impl Ops {
     /// Operators on `device`, with the default options.
     pub fn new(device: &Device) -> Self {
-        let entries = Arc::new(Mutex::new(LruCache::unbounded()));
+        let entries = Arc::new(Mutex::new(LruCache::sparse(MOST_SESSIONS)));
         Self { device: device.clone(), options: SessionOptions::new(), entries }
     }
 
@@ -100,6 +101,7 @@ impl Ops {
     }
 
     /// How many compiled operators are kept.
+    #[doc(hidden)]
     pub fn cached(&self) -> usize {
         lock(&self.entries).len()
     }
@@ -144,6 +146,7 @@ impl Ops {
         inputs: &[&Tensor],
         goal: Goal<'_>,
     ) -> Result<Ran> {
+        self.device.check_process()?;
         let values = operator.parameters().map_err(|cause| blame(operator, cause))?;
         let (signature, dims) = Signature::new(inputs, |a, b, c| operator.varies(a, b, c));
         let (key, entry) = match self.entry(operator, values.len(), signature) {
@@ -185,15 +188,12 @@ impl Ops {
     /// Notes that a session holds `bytes`, and drops the least recently used while there are too many.
     fn trim(&self, key: u128, bytes: u64) {
         let mut entries = lock(&self.entries);
-        let Some((_, held)) = entries.peek_mut(&key).filter(|(_, held)| *held < bytes.max(1))
-        else {
+        let Some((_, held)) = entries.peek_mut(&key).filter(|(_, held)| *held < bytes) else {
             return;
         };
-        *held = bytes.max(1);
+        *held = bytes;
         let limit = self.device.target().global_memory / MEMORY_SHARE;
-        while entries.len() > MOST_SESSIONS
-            || (entries.len() > 1 && entries.iter().map(|(_, it)| it.1).sum::<u64>() > limit)
-        {
+        while entries.len() > 1 && entries.iter().map(|(_, it)| it.1).sum::<u64>() > limit {
             entries.pop_lru();
         }
     }
@@ -203,6 +203,7 @@ impl Entry {
     fn upload(&self, values: Vec<f32>) -> Result<Option<Tensor>> {
         let bits = bytemuck::cast_slice::<f32, u32>;
         let mut latest = lock(&self.parameters);
+        latest.take_if(|(_, tensor)| tensor.is_lost());
         if !values.is_empty() && latest.as_ref().is_none_or(|it| bits(&it.0) != bits(&values)) {
             let tensor = Tensor::new([values.len()], &values)?.to_device(self.session.device())?;
             *latest = Some((values, tensor));

@@ -1,5 +1,6 @@
 //! What a run needs of a device.
 
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use claret_kernel::Kernel;
@@ -74,6 +75,19 @@ pub trait Backend: Send + Sync {
         outputs: Vec<(Lease<Self::Block>, usize)>,
         fault: Option<&Self::Block>,
     ) -> Result<(Vec<Storage>, u32)>;
+
+    /// What a run must hold, if the driver cannot have other sessions running meanwhile.
+    fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        None
+    }
+
+    /// Frees the memory that it keeps for later runs.
+    fn release(&mut self) {}
+
+    /// Whether the device has failed so that it must be opened again.
+    fn is_lost(&self) -> bool {
+        false
+    }
 }
 
 /// The word that `bytes` start with.

@@ -26,7 +26,9 @@ use crate::device::Kind;
 use crate::parallel::install;
 use crate::pool::{Lease, Pool, rounded};
 use crate::tensor::byte_size;
-use crate::{Device, Error, KernelProfile, Result, SessionOptions, Stats, Tensor, TensorView};
+use crate::{
+    Device, Error, KernelProfile, OpenClError, Result, SessionOptions, Stats, Tensor, TensorView,
+};
 
 /// How many sets of dimensions stay bound for each program.
 const BOUND_PLANS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -57,6 +59,9 @@ pub trait Runtime: Send {
 
     /// Counts the memory that is taken from now on as another run's.
     fn begin_run(&mut self);
+
+    /// Whether the device has failed so that it must be opened again.
+    fn is_lost(&self) -> bool;
 
     fn stats(&self) -> Stats;
 }
@@ -302,6 +307,9 @@ impl<B: Backend> Runner<B> {
     fn upload(&mut self, input: TensorView<'_>) -> Result<Lease<B::Block>> {
         input.read(|bytes| {
             let mut block = self.take(bytes.len())?;
+            if self.options.poison {
+                self.backend.poison(&mut block)?;
+            }
             self.backend.upload(&mut block, bytes).map(|()| block)
         })
     }
@@ -326,6 +334,30 @@ impl<B: Backend> Runner<B> {
     fn bound(&self, selection: &Selection) -> &Bound<B::Launch> {
         let loaded = &self.programs[&selection.compiled.id];
         loaded.bound.peek(&selection.dims).expect("the run was prepared")
+    }
+
+    /// Runs once. If the device fails, all that was allocated for runs is freed, so that one which
+    /// was too large leaves room for the next.
+    fn attempt(
+        &mut self,
+        selection: &Selection,
+        inputs: &[TensorView<'_>],
+        goal: Goal,
+    ) -> Result<Ran> {
+        let prepared = self.prepare(selection);
+        let _turn = self.backend.take_turn();
+        prepared.and_then(|()| self.execute(selection, inputs, goal)).inspect_err(|error| {
+            // The device must be done with the caller's inputs. The first error is the one to tell.
+            let _ = self.backend.finish(Vec::new(), None);
+            if matches!(error, Error::OpenCl(_) | Error::Host(_)) {
+                self.latest = None;
+                self.programs.values_mut().for_each(|loaded| loaded.bound.clear());
+                self.shared.arenas.clear();
+                self.shared.images.clear();
+                self.blocks.clear();
+                self.backend.release();
+            }
+        })
     }
 
     fn execute(
@@ -417,11 +449,20 @@ impl<B: Backend> Runtime for Runner<B> {
     }
 
     fn run(&mut self, selection: &Selection, inputs: &[TensorView<'_>], goal: Goal) -> Result<Ran> {
-        self.prepare(selection)?;
-        self.execute(selection, inputs, goal).inspect_err(|_| {
-            // The device must be done with the caller's inputs. The first error is the one to tell.
-            let _ = self.backend.finish(Vec::new(), None);
-        })
+        match self.attempt(selection, inputs, goal) {
+            // The room may have gone to other shapes. Given outputs may be half written, though.
+            Err(Error::OpenCl(OpenClError::OutOfMemory { .. }))
+                if !matches!(goal, Goal::Into(_)) =>
+            {
+                self.programs.retain(|&id, _| id == selection.compiled.id);
+                self.attempt(selection, inputs, goal)
+            }
+            ran => ran,
+        }
+    }
+
+    fn is_lost(&self) -> bool {
+        self.backend.is_lost()
     }
 
     fn begin_run(&mut self) {

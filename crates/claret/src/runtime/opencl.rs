@@ -1,18 +1,18 @@
 //! Running on an OpenCL device. Inputs and outputs travel through pinned memory, in the same queue
 //! as the launches, so that a run waits once. Where memory is unified they are mapped instead.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use claret_kernel::{Kernel, verify};
-use claret_opencl::{Buffer, Launch, Mapping, Program, Queue, Staging};
+use claret_opencl::{Buffer, Language, Launch, Mapping, Program, Queue, Staging, Threading};
 use claret_schedule::{Image, Step};
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::backend::{Backend, POISON, word};
 use crate::device::Gateway;
-use crate::parallel::install;
+use crate::parallel::{install, lock};
 use crate::pool::{Lease, Pool};
 use crate::tensor::Storage;
 use crate::{Progress, Result};
@@ -177,6 +177,8 @@ impl Backend for OpenClBackend {
     fn poison(&self, block: &mut Buffer) -> Result<()> {
         if block.is_image() {
             return Ok(self.queue.write_image(block, &vec![POISON; block.size()])?);
+        } else if self.gateway.context.device().dialect.language < Language::Cl12 {
+            return Ok(self.queue.write(block, 0, &vec![POISON; block.size()])?);
         }
         Ok(self.queue.fill(block, 0, block.size(), POISON)?)
     }
@@ -214,5 +216,21 @@ impl Backend for OpenClBackend {
         let outputs = downloads.into_iter().map(|staging| self.hand_over(staging, may_pin));
         let fault = fault.map_or(Ok(0), |staging| staging.wait().map(word))?;
         Ok((outputs.try_collect()?, fault))
+    }
+
+    fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        static TURN: Mutex<()> = Mutex::new(());
+        (self.gateway.context.device().threading != Threading::Free).then(|| lock(&TURN))
+    }
+
+    fn release(&mut self) {
+        self.uploading.clear();
+        self.upload_staging.clear();
+        self.download_staging.clear();
+        self.copies.clear();
+    }
+
+    fn is_lost(&self) -> bool {
+        self.gateway.context.loss().is_some()
     }
 }
