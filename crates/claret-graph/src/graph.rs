@@ -10,6 +10,7 @@ use claret_kernel::index::Role;
 use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
 use rustc_hash::FxHashMap;
 
+use crate::byte_product::ByteProduct;
 use crate::split::Cut;
 use crate::{Array, Coord, Custom, Expr, Kind, Schedule};
 
@@ -43,7 +44,7 @@ pub enum Op {
         over: Vec<Var>,
         body: Expr,
     },
-    /// The `F32` sum of `a * b` over `axes.k`.
+    /// The sum of `a * b` over `axes.k`: in `F32`, or in `I32` if `a` is `U8` and `b` is `I8`.
     Contract {
         axes: Axes,
         a: Expr,
@@ -169,6 +170,7 @@ pub struct Graph {
     replaced: Option<Tensor>,
     schedules: FxHashMap<Origin, Schedule>,
     pub(crate) partial_sums: BTreeSet<Tensor>,
+    pub(crate) byte_products: Vec<ByteProduct>,
     origins: Vec<String>,
     assumptions: BTreeSet<Index>,
     shared: FxHashMap<(Vec<Index>, Op), Tensor>,
@@ -194,6 +196,7 @@ impl Graph {
             replaced: None,
             schedules: FxHashMap::default(),
             partial_sums: BTreeSet::new(),
+            byte_products: Vec::new(),
             origins: vec!["the model".into()],
             assumptions: BTreeSet::new(),
             shared: FxHashMap::default(),
@@ -316,7 +319,7 @@ impl Graph {
         }
     }
 
-    fn share(&mut self, dtype: DType, shape: Vec<Index>, op: Op) -> Tensor {
+    pub(crate) fn share(&mut self, dtype: DType, shape: Vec<Index>, op: Op) -> Tensor {
         let key = (shape, op);
         self.shared.get(&key).copied().unwrap_or_else(|| {
             let tensor = self.push(dtype, key.0.clone(), key.1.clone());
@@ -472,7 +475,7 @@ impl Graph {
         // With hardly any columns there is nothing to reuse, as in a depthwise convolution.
         let narrow = axes.n.iter().map(Var::extent).product::<Index>().is_below(4);
         let plain = narrow || axes.k.is_empty() || extents.iter().any(|extent| extent.is(0));
-        if !plain && let Some(sums) = self.exact_product(&shape, &axes.k, [&a, &b]) {
+        if !plain && let Some(sums) = self.exact_product(&shape, &axes, [&a, &b]) {
             return sums;
         }
         if plain || a.dtype() != DType::F32 {

@@ -2,6 +2,7 @@
 //! and the passes that turn it into fused groups. It knows neither ONNX nor any device.
 
 mod array;
+mod byte_product;
 mod custom;
 mod display;
 mod excerpt;
@@ -9,6 +10,7 @@ mod expr;
 mod fold;
 pub mod fuse;
 mod graph;
+mod matrices;
 mod narrow;
 pub mod ops;
 mod quantized;
@@ -22,5 +24,6 @@ pub use expr::{Coord, Expr, Kind};
 pub use graph::{
     Attention, Axes, Graph, Node, Op, Origin, Tensor, ZeroRows, axis_coords, identity,
 };
+pub use matrices::Matrices;
 pub use narrow::Rounding;
 pub use schedule::Schedule;

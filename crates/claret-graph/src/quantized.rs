@@ -2,11 +2,13 @@
 //!
 //! A weight that is worked out from bytes is not folded: each reader decodes the elements that it
 //! takes. A sum of small integer products is exact in `F32` while it stays below 2²⁴, so it is cut
-//! into parts that do, which go to the contraction template.
+//! into parts that do, which go to the contraction template. A target that multiplies bytes takes
+//! the route in `byte_product` instead.
 
 use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
 
-use crate::{Expr, Graph, Kind, Node, Op, Tensor, ops};
+use crate::fuse::extents;
+use crate::{Axes, Expr, Graph, Kind, Node, Op, Tensor, ops};
 
 /// Up to this many elements, a constant is cheap to look through and to store wide.
 const SMALL: usize = 4096;
@@ -16,6 +18,8 @@ const MAX_DECODING_COST: usize = 40;
 const MAX_OPERAND: i64 = 1 << 11;
 /// Every integer up to this is an `f32`.
 const MAX_SUM: i64 = 1 << 24;
+/// How many steps lead from an operand to its bytes, at most.
+pub(crate) const MAX_DEPTH: usize = 8;
 
 impl Graph {
     /// Whether `node` is a large weight that is made from constants of fewer bytes.
@@ -38,18 +42,22 @@ impl Graph {
     }
 
     /// The least and the greatest value of an integer expression, if it is made of bytes.
-    fn span(&self, expr: &Expr, depth: usize) -> Option<(i64, i64)> {
+    pub(crate) fn span(&self, expr: &Expr) -> Option<(i64, i64)> {
+        self.span_within(expr, MAX_DEPTH)
+    }
+
+    fn span_within(&self, expr: &Expr, depth: usize) -> Option<(i64, i64)> {
         let (dtype, depth) = (expr.dtype(), depth.checked_sub(1)?);
-        let pair = |a, b| Some((self.span(a, depth)?, self.span(b, depth)?));
+        let pair = |a, b| Some((self.span_within(a, depth)?, self.span_within(b, depth)?));
         let derived = || match expr.kind() {
             Kind::Const(value) => Some((value.to_i64(), value.to_i64())),
-            Kind::Cast(inner) if dtype == DType::I32 => self.span(inner, depth),
+            Kind::Cast(inner) if dtype == DType::I32 => self.span_within(inner, depth),
             Kind::Guard(_, a, b) => pair(a, b).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))),
             Kind::Binary(BinaryOp::Sub, a, b) if dtype == DType::I32 => {
                 pair(a, b).map(|(a, b)| (a.0 - b.1, a.1 - b.0))
             }
             Kind::Load(source, _) => match &self[*source].op {
-                Op::Map(body) => self.span(body, depth),
+                Op::Map(body) => self.span_within(body, depth),
                 Op::Constant(array) if array.len() <= SMALL => {
                     let values = || array.iter().map(Scalar::to_i64);
                     values().min().zip(values().max())
@@ -77,15 +85,15 @@ impl Graph {
         }
     }
 
-    /// The `I32` sum of `a * b` over `over`, if `F32` contractions can give it exactly.
+    /// The `I32` sum of `a * b` over `axes.k`, if `F32` contractions can give it exactly.
     pub(crate) fn exact_product(
         &mut self,
         shape: &[Index],
-        over: &[Var],
+        axes: &Axes,
         operands: [&Expr; 2],
     ) -> Option<Tensor> {
-        let size = |operand| self.span(operand, 8).map(|(low, high)| high.max(-low).max(1));
-        let (first, rest) = over.split_first().filter(|_| operands[0].dtype() == DType::I32)?;
+        let size = |operand| self.span(operand).map(|(low, high)| high.max(-low).max(1));
+        let (first, rest) = axes.k.split_first().filter(|_| operands[0].dtype() == DType::I32)?;
         let terms = rest.iter().map(Var::extent).product::<Index>().as_constant()?;
         let most = MAX_SUM / size(operands[0])? / size(operands[1])? / terms;
         if most == 0 {
@@ -96,7 +104,7 @@ impl Graph {
             Some(parts) => first.extent().div_ceil(parts),
             None => most.into(),
         };
-        let extents = over.iter().map(|var| var.extent().clone()).collect::<Vec<_>>();
+        let (extents, in_bytes) = (extents(&axes.k), self.in_bytes(shape, axes, operands));
         let operands = operands.map(|operand| self.float_operand(operand));
         let split = [std::slice::from_ref(&parts), shape].concat();
         let sums = self.sum_of_products(split, &ops::replaced(&extents, 0, &length), |_, i, k| {
@@ -107,9 +115,12 @@ impl Graph {
             };
             operands.map(inside).into()
         });
-        let sums = ops::cast(self, sums, DType::I32);
-        Some(self.reduce(BinaryOp::Add, shape.to_vec(), &[parts], |graph, i, k| {
-            graph.load(sums, [k, i].concat())
-        }))
+        self.partial_sums.insert(sums);
+        let part = |graph: &Self, i: &[Index], k: &[Index]| {
+            graph.load(sums, [k, i].concat()).cast(DType::I32)
+        };
+        let result = self.reduce(BinaryOp::Add, shape.to_vec(), &[parts], part);
+        self.byte_products.extend(in_bytes.and_then(|it| it.replacing(result)));
+        Some(result)
     }
 }

@@ -37,10 +37,10 @@ mod panel;
 mod pool;
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use claret_kernel::{Kernel, Target, fingerprint, legalize, verify};
+use claret_kernel::{Kernel, Target, fingerprint, legalize, lock, verify};
 use rustc_hash::FxHashMap;
 
 pub use error::Error;
@@ -93,6 +93,7 @@ impl Host {
             max_allocation: 1 << 40,
             max_argument_bytes: 1 << 16,
             panel: Some(microkernel.shape()),
+            byte_panels: microkernel.multiplies_bytes(),
             ..Target::cpu(16)
         };
         let emulated = Target {
@@ -171,9 +172,4 @@ impl Host {
 fn identity(kernel: &Kernel) -> u128 {
     let Kernel { name: _, group_size, buffers, params, values, variables, body } = kernel;
     fingerprint(&(group_size, buffers, params, values, variables, body))
-}
-
-/// No lock of this crate guards an invariant that a panic could leave broken.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -14,8 +14,10 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, process, thread};
 
+use claret_kernel::lock;
+
 use crate::launch::Workspace;
-use crate::{Error, Launch, lock};
+use crate::{Error, Launch};
 
 /// How long a worker stays awake for the next run.
 const BETWEEN_RUNS: Duration = Duration::from_micros(300);

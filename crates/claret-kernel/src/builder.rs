@@ -142,6 +142,9 @@ impl Builder {
     }
 
     /// A vector of these scalars, or the scalar if there is one.
+    ///
+    /// # Panics
+    /// If there is none.
     pub fn pack<'k>(&'k self, lanes: &[Value<'k>]) -> Value<'k> {
         let count = lanes.len() as u32;
         if lanes.iter().all(|lane| lane.id() == lanes[0].id()) {

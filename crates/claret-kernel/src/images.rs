@@ -12,8 +12,8 @@ use crate::{Builder, Kernel, Value};
 
 /// `kernel` with the global `buffers` as images that are `width` pixels wide.
 ///
-/// Gives `None` unless each holds `F32` or `F16` and is either only loaded
-/// from, or only stored to in aligned vectors of whole pixels.
+/// Gives `None` unless each holds `F32` or `F16` and is either only loaded from, or only stored to
+/// in aligned vectors of whole pixels.
 pub fn in_images(kernel: &Kernel, buffers: &[BufferId], width: u32) -> Option<Kernel> {
     let mut tables = kernel.clone();
     for id in buffers {

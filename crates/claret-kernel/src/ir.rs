@@ -347,7 +347,7 @@ impl Op {
     }
 }
 
-/// A row-major `F32` matrix in a buffer.
+/// A row-major matrix in a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Matrix {
     /// Its first element.
@@ -465,6 +465,10 @@ impl WideMma {
 }
 
 /// The operands of [`Stmt::Panel`]. `c` overlaps neither `a` nor `b`.
+///
+/// All three are `F32`, or else it is a product of bytes: `a` is `U8`, `c` is `I32` and wraps, and
+/// each `U32` of `b` holds the `I8` of four rows, the first in its low byte. There, what lies past
+/// the last row is ignored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Panel {
     /// `rows` × `depth`.
@@ -481,6 +485,13 @@ pub struct Panel {
     pub columns: u32,
     /// A scalar `Bool`.
     pub accumulate: ValueId,
+}
+
+impl Panel {
+    /// The types of `a`, `b` and `c` in a product of floats.
+    pub const FLOATS: [DType; 3] = [DType::F32; 3];
+    /// Their types in a product of bytes.
+    pub const BYTES: [DType; 3] = [DType::U8, DType::U32, DType::I32];
 }
 
 impl Stmt {

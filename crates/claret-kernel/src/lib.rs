@@ -17,6 +17,8 @@ mod uniformity;
 mod value;
 mod verify;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use builder::{Buffer, Builder, Place, Variable};
 pub use dtype::{DType, Type};
 pub use images::in_images;
@@ -37,4 +39,10 @@ pub fn fingerprint(item: &impl std::hash::Hash) -> u128 {
     let mut hasher = SipHasher13::new();
     item.hash(&mut hasher);
     hasher.finish128().as_u128()
+}
+
+/// Locks a mutex that guards no invariant which a panic could leave broken, so that one failed
+/// call does not fail all later ones.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

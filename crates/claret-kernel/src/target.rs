@@ -135,10 +135,11 @@ pub struct Target {
     /// The matrix instructions. A device that has any also has `Stmt::LoadMatrix`.
     pub mma: Vec<MmaAtom>,
     /// Whether `Stmt::WideMma` is an instruction, for each of `mma`.
-    #[serde(default)]
     pub wide_mma: bool,
     /// The native matrix microkernel, if there is one.
     pub panel: Option<PanelShape>,
+    /// Whether that microkernel also multiplies bytes.
+    pub byte_panels: bool,
 }
 
 impl Target {
@@ -206,6 +207,7 @@ impl Target {
             mma: Vec::new(),
             wide_mma: false,
             panel: None,
+            byte_panels: false,
         }
     }
 

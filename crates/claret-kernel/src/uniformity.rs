@@ -4,6 +4,8 @@
 //! work-items. A width always divides the size of the group, so the width of a combination is a
 //! greatest common divisor. Kernels are taken to be free of data races, and positions of overflow.
 
+use num_integer::gcd;
+
 use crate::ir::{IndexOp, Kernel, Op, Space, Stmt, ValueId};
 use crate::{BinaryOp, DType};
 
@@ -202,8 +204,4 @@ fn add(a: Facts, b: Facts) -> Facts {
         natural: a.natural && b.natural,
         ..Facts::opaque(gcd(a.width, b.width))
     }
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

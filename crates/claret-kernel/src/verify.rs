@@ -157,6 +157,13 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
+    fn instruction(&self, atom: MmaAtom) -> Check {
+        self.capability(
+            self.target.mma.contains(&atom),
+            &format!("the {atom:?} matrix instruction"),
+        )
+    }
+
     fn require(&self, capability: Capability) -> Check {
         if self.target.has(capability) {
             return Ok(());
@@ -171,6 +178,9 @@ impl<'a> Verifier<'a> {
         ensure!(lanes, "{ty} is not a type: a vector has 2, 3, 4, 8 or 16 lanes");
         match ty.dtype {
             DType::F64 => self.require(Capability::F64),
+            DType::Narrow(format) => {
+                Err(format!("kernels cannot hold {format}; use its bits, as u8"))
+            }
             _ => Ok(()),
         }
     }
@@ -351,8 +361,7 @@ impl<'a> Verifier<'a> {
                 results.iter().try_for_each(|&result| self.define_as(result, DType::U32))
             }
             Stmt::Mma { atom, results, a, b, c } => {
-                let what = format!("the {atom:?} matrix instruction");
-                self.capability(self.target.mma.contains(atom), &what)?;
+                self.instruction(*atom)?;
                 self.sub_group(MmaAtom::LANES)?;
                 self.expect_all(a.iter().chain(b), DType::U32)?;
                 self.expect_all(c, DType::F32)?;
@@ -373,8 +382,7 @@ impl<'a> Verifier<'a> {
     }
 
     fn wide_mma(&self, WideMma { atom, sums, steps, .. }: &WideMma) -> Check {
-        let what = format!("the {atom:?} matrix instruction");
-        self.capability(self.target.mma.contains(atom), &what)?;
+        self.instruction(*atom)?;
         ensure!(
             (1..=128).contains(&sums.len()) && sums.len().is_multiple_of(4) && !steps.is_empty(),
             "there must be a step, and a multiple of 4 sums, up to 128"
@@ -397,9 +405,12 @@ impl<'a> Verifier<'a> {
             (1..=most).contains(columns) && columns.is_multiple_of(lanes),
             "a panel's columns must be a multiple of {lanes}, up to {most}"
         );
-        for matrix in [a, b, c] {
+        let of_bytes = self.readable(a.start)?.dtype == DType::U8;
+        self.capability(!of_bytes || self.target.byte_panels, "a microkernel for bytes")?;
+        let types = if of_bytes { Panel::BYTES } else { Panel::FLOATS };
+        for (matrix, wanted) in [a, b, c].into_iter().zip(types) {
             let dtype = self.readable(matrix.start)?.dtype;
-            ensure!(dtype == DType::F32, "{} holds {dtype}, not f32", matrix.start.buffer);
+            ensure!(dtype == wanted, "{} holds {dtype}, not {wanted}", matrix.start.buffer);
         }
         self.writable(c.start)?;
         self.expect_all([&a.stride, &b.stride, &c.stride, rows, depth], DType::I32)?;

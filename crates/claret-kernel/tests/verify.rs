@@ -118,3 +118,10 @@ kernel \"copy\"(i32) group [8, 1, 1]
 ";
     assert_eq!(k.finish().to_string(), expected);
 }
+
+#[test]
+fn narrow_formats_are_refused() {
+    let narrow = DType::Narrow(claret_kernel::Narrow::I4);
+    let error = refusal(&Target::plain_gpu(), |k| keep(k.input(narrow).at(k.int(0)).load()));
+    assert!(error.unwrap().ends_with("kernels cannot hold i4; use its bits, as u8"));
+}

@@ -136,7 +136,7 @@ impl Outputs<'_> {
             let dims = &mut *dims.borrow_mut();
             let at = dims.iter().position(|&id| id == var.id()).unwrap_or(dims.len());
             dims.extend((at == dims.len()).then(|| var.id()));
-            Index::from(Var::dim(at))
+            Index::from(var.renumbered(at))
         };
         let tensors = reach(from, &roots, is_defined_again);
         let copies = graph.copy(from, tensors, renumber, |graph, tensor, dtype, shape| {

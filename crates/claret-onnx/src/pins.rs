@@ -206,16 +206,19 @@ impl Pins {
         let input = graph.inputs().len();
         let shape = self.shape(info, input)?.ok_or(Error::NeedsPins(vec![Need::Shape(input)]))?;
         let extent = |(axis, dim): (usize, Dim)| {
-            let id = match dim {
-                Dim::Fixed(extent) => return i64::try_from(extent).unwrap_or(i64::MAX).into(),
-                Dim::Named(name) => *named.entry(name).or_insert(dims.len()),
+            let id = match &dim {
+                &Dim::Fixed(extent) => return i64::try_from(extent).unwrap_or(i64::MAX).into(),
+                Dim::Named(name) => *named.entry(name.clone()).or_insert(dims.len()),
                 Dim::Unknown => dims.len(),
             };
             match dims.get_mut(id) {
                 Some(Symbol::Axes(axes)) => axes.push((input, axis)),
                 _ => dims.push(Symbol::Axes(vec![(input, axis)])),
             }
-            Index::from(Var::dim(id))
+            Index::from(match dim {
+                Dim::Named(name) => Var::dim(id).named(&name),
+                _ => Var::dim(id).named(&format!("axis {axis} of {}", info.name)),
+            })
         };
         let shape = shape.into_iter().enumerate().map(extent).collect_vec();
         let subject = format!("input {:?}", info.name);

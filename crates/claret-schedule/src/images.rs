@@ -4,7 +4,7 @@
 //! stays in a buffer if its image would be too large, or a kernel that writes it stores less than
 //! whole pixels, or one that uses it has its fill of images.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use claret_graph::Tensor;
 use claret_kernel::ir::{BufferId, Space};
@@ -131,7 +131,7 @@ impl Program {
     }
 
     fn with_images(&self, step: &Step, positions: Vec<usize>) -> Option<(Arc<Kernel>, u128)> {
-        let mut known = self.rewritten.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = claret_kernel::lock(&self.rewritten);
         let rewrite = |(_, positions): &(u128, Vec<usize>)| {
             let buffers = step.kernel.buffers.iter();
             let arguments =

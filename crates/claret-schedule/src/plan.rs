@@ -1,7 +1,7 @@
 //! The launches and buffers of a run at given dimensions.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use claret_graph::Origin;
 use claret_kernel::{DType, Kernel, Scalar, verify};
@@ -182,7 +182,7 @@ impl Program {
     }
 
     pub(crate) fn kernel(&self, variant: Variant) -> Result<Arc<Generated>, Error> {
-        let known = || self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || claret_kernel::lock(&self.kernels);
         if let Some(generated) = known().get(&variant) {
             return Ok(generated.clone());
         }

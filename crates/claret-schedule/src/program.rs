@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use claret_graph::fuse::{Anchor, Fused, Group, Limits, Rows, Store, typical, volume};
-use claret_graph::{Argument, Attention, Axes, Custom, Expr, Graph, Kind, Op, Origin, Tensor};
+use claret_graph::fuse::{Anchor, Fused, Group, Limits, Rows, Store, typical};
+use claret_graph::{
+    Argument, Attention, Axes, Custom, Expr, Graph, Kind, Matrices, Op, Origin, Tensor,
+};
 use claret_kernel::{DType, Index, Target, fingerprint};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -49,6 +51,7 @@ impl Program {
             // The rest of the argument space is left for sizes.
             tensors: (target.max_argument_bytes as usize / 12).min(32),
             head_size: crate::template::largest_head(target),
+            byte_products: target.byte_panels,
         };
         let fused = Fused::new(graph, limits);
         let narrowed = if precision.narrows(target) {
@@ -197,10 +200,9 @@ fn siblings(fused: &Fused, limits: Limits) -> Vec<&[Group]> {
     runs
 }
 
-/// Whether a right operand is known at load, in full.
+/// Whether a right operand is known at load, and takes no more room when packed.
 fn is_packable(graph: &Graph, axes: &Axes, b: &Expr) -> bool {
-    let sized = [&axes.g, &axes.n, &axes.k].iter().all(|axes| volume(axes).as_constant().is_some());
-    sized && graph.is_constant(b) && b.is_view()
+    Matrices::sizes(graph, b, axes).is_some() && (b.is_view() || b.dtype() == DType::I8)
 }
 
 /// What a task's operand is bound to, before arenas are assigned.
@@ -255,7 +257,8 @@ impl Binder<'_> {
                 let atom =
                     Atom::choose(self.target, self.precision, rights.iter().chain([a]).all(is_f16));
                 let b = if is_packable(graph, axes, b) {
-                    let packing = Packing::choose(atom, axes, self.precision.narrows(self.target));
+                    let packing =
+                        Packing::choose(atom, axes, b, self.precision.narrows(self.target));
                     Right::Packed(
                         self.weight(Weight::Packed(rights, axes.clone(), packing)),
                         packing,

@@ -29,6 +29,8 @@ pub struct Limits {
     pub tensors: usize,
     /// The most features in an attention head.
     pub head_size: i64,
+    /// Whether a contraction may multiply bytes.
+    pub byte_products: bool,
 }
 
 /// One kernel's work: an anchor, and the stores of expressions of its results.
@@ -113,6 +115,9 @@ impl Fused {
     /// Fuses `graph`.
     pub fn new(mut graph: Graph, limits: Limits) -> Self {
         attention::recognize(&mut graph, limits.head_size);
+        if limits.byte_products {
+            graph.choose_byte_products();
+        }
         let groups = inline::gather_producers(&mut graph, limits.tensors);
         let mut layouts = Layouts::new(&graph, &groups);
         let mut groups = epilogue::merge(&graph, groups, &mut layouts, limits.tensors);

@@ -124,7 +124,8 @@ impl Emitter<'_> {
         for (position, word) in (0..).zip(words) {
             self.b.ins().stack_store(I64, word, slot, 8 * position);
         }
-        let args = [self.pin(self.compiler.microkernel), self.b.ins().stack_addr(I64, slot, 0)];
-        self.call(panel::multiply as *const (), &args, 0);
+        let routine = self.compiler.microkernel.routine(self.kernel.buffer(a.start.buffer).dtype);
+        let operands = self.b.ins().stack_addr(I64, slot, 0);
+        self.call(routine as *const (), &[operands], 0);
     }
 }

@@ -9,14 +9,14 @@ mod lanes;
 mod layout;
 mod regions;
 mod schedule;
+mod veil;
 mod x86;
 
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
 use claret_kernel::ir::{BufferDecl, Op, Space, Stmt, walk};
-use claret_kernel::{DType, Kernel};
+use claret_kernel::{DType, Kernel, lock};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
@@ -26,7 +26,7 @@ use cranelift_module::{Module, default_libcall_names};
 
 use crate::emulation::Copies;
 use crate::memory::ALIGNMENT;
-use crate::{Error, Microkernel, lock};
+use crate::{Error, Microkernel};
 use lanes::{Width, is_packed};
 use layout::Layout;
 
@@ -104,28 +104,24 @@ impl Compiler {
     ) -> Result<(Context, Pinned), Failure> {
         let (function, pinned) = emit::function(kernel, layout, self, width);
         let mut context = Context::for_function(function);
+        veil::cover(&mut context.func);
         context.optimize(&*self.optimising, &mut ControlPlane::default())?;
+        veil::lift(&mut context.func);
         schedule::reorder(&mut context.func);
         Ok((context, pinned))
     }
 
     fn generate(&self, kernel: &Kernel) -> Result<Code, Failure> {
         let (layout, mut width) = (Layout::of(kernel), self.width(kernel));
-        let wide = || -> Result<_, Failure> {
-            let (mut context, pinned) = self.optimise(kernel, &layout, width)?;
-            Ok(x86::compile(&mut context, width.0)?.map(|it| (context, pinned, Some(it))))
-        };
-        // Cranelift panics if it proves a vector of over 128 bits constant, as in `a + b == b + a`.
-        let wide = (width != Width::CRANELIFT).then(|| catch_unwind(AssertUnwindSafe(wide)));
-        let (mut context, pinned, machine) = match wide.and_then(Result::ok).transpose()?.flatten()
-        {
-            Some(compiled) => compiled,
-            None => {
+        let (mut context, mut pinned) = self.optimise(kernel, &layout, width)?;
+        let mut machine = None;
+        if width != Width::CRANELIFT {
+            machine = x86::compile(&mut context, width.0)?;
+            if machine.is_none() {
                 width = Width::CRANELIFT;
-                let (context, pinned) = self.optimise(kernel, &layout, width)?;
-                (context, pinned, None)
+                (context, pinned) = self.optimise(kernel, &layout, width)?;
             }
-        };
+        }
 
         let builder = JITBuilder::with_isa(self.faithful.clone(), default_libcall_names());
         let memory = CodeMemory(Mutex::default());

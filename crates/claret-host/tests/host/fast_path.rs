@@ -3,17 +3,17 @@
 use std::num::NonZeroUsize;
 
 use claret_host::{Host, Microkernel};
-use claret_kernel::DType::{Bool, F32, I32};
+use claret_kernel::DType::{Bool, I32};
 use claret_kernel::ir::{IndexOp, Matrix, Panel, Space, Stmt};
-use claret_kernel::{Builder, Kernel};
+use claret_kernel::{Builder, DType, Kernel};
 
 use crate::{bytes, ints, output, run_on, values};
 
 const STRIDES: [usize; 3] = [41, 70, 67];
 
-fn panel(columns: u32) -> Kernel {
+fn panel([a, b, c]: [DType; 3], columns: u32) -> Kernel {
     let k = Builder::new("panel", [1, 1, 1]);
-    let matrices = [k.input(F32), k.input(F32), k.output(F32)];
+    let matrices = [k.input(a), k.input(b), k.output(c)];
     let [rows, depth, accumulate] = [(); 3].map(|()| k.param(I32));
     let [a, b, c] = [0, 1, 2].map(|i| Matrix {
         start: matrices[i].at(k.int(1)).address(),
@@ -24,31 +24,66 @@ fn panel(columns: u32) -> Kernel {
     k.finish()
 }
 
-#[test]
-fn every_microkernel_multiplies_every_shape() {
-    let [a, b, c] = STRIDES
-        .map(|stride| (0..40 * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>());
+/// Checks each microkernel that has these `types`, at every shape. `sum` gives an element of the
+/// result from what it is added to, the positions of its row and its column, and the depth.
+fn check_panels<C: bytemuck::Pod + PartialEq>(
+    types: [DType; 3],
+    operands: [Vec<u8>; 2],
+    c: &[C],
+    sum: impl Fn(C, [usize; 2], usize) -> C,
+) {
     for microkernel in Microkernel::available() {
         let host = Host::with_microkernel(NonZeroUsize::new(1), microkernel).unwrap();
+        if types == Panel::BYTES && !host.target().byte_panels {
+            continue;
+        }
         let shape = host.target().panel.unwrap();
         for columns in (shape.lanes..=shape.columns).step_by(shape.lanes as usize) {
-            let kernel = panel(columns);
+            let kernel = panel(types, columns);
             let _shared = host.build(&[&kernel]).unwrap();
-            for (rows, depth, add) in (0..20).flat_map(|r| [(r, 0, 0), (r, 1, 1), (r, 37, r % 2)]) {
-                let mut expected = c.clone();
+            let sizes = (0..20).flat_map(|r| [(r, 0, 0), (r, 1, 1), (r, 36 + r % 4, r % 3 % 2)]);
+            for (rows, depth, add) in sizes {
+                let mut expected = c.to_vec();
                 for (i, j) in (0..rows).flat_map(|i| (0..columns as usize).map(move |j| (i, j))) {
-                    let product = |k| a[1 + i * STRIDES[0] + k] * b[1 + k * STRIDES[1] + j];
                     let element = &mut expected[1 + i * STRIDES[2] + j];
-                    *element = *element * add as f32 + (0..depth).map(product).sum::<f32>();
+                    let start = if add == 1 { *element } else { C::zeroed() };
+                    *element = sum(start, [1 + i * STRIDES[0], 1 + j], depth);
                 }
-                let mut data = [&a, &b, &c].map(|matrix| bytes(matrix));
+                let mut data = [operands[0].clone(), operands[1].clone(), bytes(c)];
                 let params = ints(&[rows, depth, add].map(|n| n as i32));
                 run_on(&host, &kernel, [1; 3], &mut data, &params);
                 let name = microkernel.name();
-                assert!(values::<f32>(&data[2]) == expected, "{name}: {rows}×{columns}×{depth}");
+                assert!(values::<C>(&data[2]) == expected, "{name}: {rows}×{columns}×{depth}");
             }
         }
     }
+}
+
+#[test]
+fn every_microkernel_multiplies_floats() {
+    let [a, b, c] = STRIDES
+        .map(|stride| (0..40 * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>());
+    check_panels(Panel::FLOATS, [bytes(&a), bytes(&b)], &c, |start, [row, column], depth| {
+        (0..depth).fold(start, |sum, k| sum + a[row + k] * b[column + k * STRIDES[1]])
+    });
+}
+
+/// Most operands are extremes, whose pairs overflow 16 bits, and the sums start where they wrap.
+#[test]
+fn every_microkernel_multiplies_bytes_exactly() {
+    let pick = |i: usize, extremes: [u8; 2]| match i / 6 % 3 {
+        2 => (i * 37) as u8,
+        other => extremes[other],
+    };
+    let a = Vec::from_iter((0..40 * STRIDES[0]).map(|i| pick(i, [255, 254])));
+    let b = Vec::from_iter((0..40 * STRIDES[1]).map(|i| pick(i, [127, 128])));
+    let c = [i32::MAX, i32::MIN, 7].repeat(20 * STRIDES[2]);
+    check_panels(Panel::BYTES, [a.clone(), b.clone()], &c, |start, [row, column], depth| {
+        let right = |k: usize| b[4 * (column + k / 4 * STRIDES[1]) + k % 4] as i8;
+        (0..depth)
+            .map(|k| i32::from(a[row + k]) * i32::from(right(k)))
+            .fold(start, i32::wrapping_add)
+    });
 }
 
 #[test]

@@ -7,16 +7,18 @@ use claret_conformance as suite;
 use claret_host::{Host, Microkernel};
 use claret_kernel::DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U16, U32, U64};
 use claret_kernel::ir::{Address, BufferDecl, BufferId, Op, Space, Stmt, ValueId};
-use claret_kernel::{Builder, Kernel, Scalar, Target};
+use claret_kernel::{BinaryOp, Builder, Kernel, Scalar, Target};
 
 use crate::{bytes, run_on, values};
 
 /// A device for each instruction set with more than four lanes, and those lanes.
-fn hosts() -> impl Iterator<Item = (Host, u32)> {
+fn hosts() -> Vec<(Host, u32)> {
     let host = |it| Host::with_microkernel(NonZeroUsize::new(1), it).unwrap();
     let with_lanes = |host: Host| host.target().panel.map(|panel| (host, panel.lanes));
     let all = Microkernel::available().into_iter().map(host).filter_map(with_lanes);
-    all.filter(|&(_, lanes)| lanes > 4 && cfg!(unix))
+    let mut all: Vec<_> = all.filter(|&(_, lanes)| lanes > 4 && cfg!(unix)).collect();
+    all.dedup_by_key(|(_, lanes)| *lanes);
+    all
 }
 
 /// `kernel` with a wide store added, so that even a scalar one goes to this generator.
@@ -84,6 +86,62 @@ fn hot_math() {
 fn control_flow() {
     check(1.0, suite::check_grid);
     check(1.0, suite::check_control_flow);
+}
+
+/// Quantising is mostly this cast. The other checks cover its values.
+#[test]
+fn casts_to_integers_keep_full_vectors() {
+    let k = Builder::new("test", [1, 1, 1]);
+    let (x, y) = (k.input(F32).at(k.int(0)), k.output(U8));
+    y.at(k.int(0)).store(x.lanes(16).load().cast(U8));
+    y.at(k.int(16)).store(x.load().cast(U8));
+    let kernel = k.finish();
+    check(1.0, |run, _| {
+        let mut data = [bytes(&[3e9, -1.0, f32::NAN, 7.9].repeat(4)), vec![0; 17]];
+        run(&kernel, [1; 3], &mut data, &[]);
+        assert_eq!(data[1], [255, 0, 0, 7].repeat(5)[..17]);
+    });
+}
+
+/// Cranelift's optimiser can prove many of these constant, but cannot build so wide a constant.
+#[test]
+fn vectors_that_are_constant_in_disguise() {
+    use BinaryOp::*;
+    let (inner, outer) = ([Add, Sub, Mul, And, Or, Xor, Min, Max], [Sub, And, Xor, Eq, Lt, Le]);
+    let forms = |op| [(op, 0), (op, 1), (op, 2), (op, 3)];
+    let cases = || inner.into_iter().flat_map(forms).flat_map(|it| outer.map(|op| (it, op)));
+    /// `x op y` beside its mirror image, an operand, its complement or zero.
+    fn apply<T: Copy>(
+        ((op, form), last): ((BinaryOp, usize), BinaryOp),
+        [x, y, zero, ones]: [T; 4],
+        binary: impl Fn(T, BinaryOp, T) -> T,
+    ) -> T {
+        let first = binary(x, op, y);
+        binary(first, last, [binary(y, op, x), x, binary(first, Xor, ones), zero][form])
+    }
+    for dtype in [I32, U32] {
+        let k = Builder::new("test", [1, 1, 1]);
+        let (input, output) = (k.input(dtype), k.output(dtype));
+        let [x, y] = [0, 16].map(|at| input.at(k.int(at)).lanes(16).load());
+        let operands = [x, y, k.zero(x.ty()), !k.zero(x.ty())];
+        for (at, case) in (0..).step_by(16).zip(cases()) {
+            output
+                .at(k.int(at))
+                .store(apply(case, operands, |a, op, b| a.binary(op, b)).cast(dtype));
+        }
+        let (kernel, numbers) = (k.finish(), Vec::from_iter((0..32).map(|at| at * at % 7 - 3)));
+        let lane = |case, at: usize| {
+            let operands =
+                [numbers[at], numbers[at + 16], 0, -1].map(|it: i32| Scalar::int(dtype, it.into()));
+            apply(case, operands, Scalar::binary).to_i64() as i32
+        };
+        let expected = Vec::from_iter(cases().flat_map(|it| (0..16).map(move |at| lane(it, at))));
+        check(1.0, |run, _| {
+            let mut data = [bytes(&numbers), vec![0; 4 * expected.len()]];
+            run(&kernel, [1; 3], &mut data, &[]);
+            assert_eq!(values::<i32>(&data[1]), expected);
+        });
+    }
 }
 
 /// More live vectors than fit in registers or in a page of stack, each made by a permutation.

@@ -2,8 +2,9 @@
 
 use super::{Factor, Index, Term};
 
+/// On magnitudes, as coefficients may have wrapped to `i64::MIN`.
 fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.wrapping_abs() } else { gcd(b, a.wrapping_rem(b)) }
+    num_integer::gcd(a.unsigned_abs(), b.unsigned_abs()) as i64
 }
 
 impl Term {

@@ -8,6 +8,7 @@
 mod bounds;
 mod division;
 mod shape;
+mod var;
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -16,60 +17,7 @@ use std::{fmt, iter, ops};
 
 pub use bounds::Interval;
 pub use shape::{flatten, flatten_in, unflatten};
-
-/// What a variable stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Role {
-    /// A size that is the same throughout a run.
-    Dim,
-    /// A coordinate of a tensor or of a sum.
-    Axis,
-    /// A value inside a kernel, such as a loop counter. Higher numbers are nested deeper.
-    Local,
-}
-
-/// An unknown integer with a known range.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Var {
-    role: Role,
-    id: u32,
-    end: Index,
-}
-
-impl Var {
-    /// The largest value of a symbolic dimension.
-    pub const MAX_DIM: i64 = i32::MAX as i64;
-
-    /// Symbolic dimension number `id`. It is at least 1: an empty axis is always a constant.
-    pub fn dim(id: usize) -> Self {
-        Self { role: Role::Dim, id: id as u32, end: (Self::MAX_DIM + 1).into() }
-    }
-
-    /// Coordinate number `id`, in `0..extent`.
-    pub fn axis(id: usize, extent: impl Into<Index>) -> Self {
-        Self { role: Role::Axis, id: id as u32, end: extent.into() }
-    }
-
-    /// A kernel's value number `id`, in `0..extent`.
-    pub fn local(id: usize, extent: impl Into<Index>) -> Self {
-        Self { role: Role::Local, id: id as u32, end: extent.into() }
-    }
-
-    /// What the variable stands for.
-    pub fn role(&self) -> Role {
-        self.role
-    }
-
-    /// Its number among the variables of its role.
-    pub fn id(&self) -> usize {
-        self.id as usize
-    }
-
-    /// One more than its largest value.
-    pub fn extent(&self) -> &Index {
-        &self.end
-    }
-}
+pub use var::{Role, Var};
 
 /// A part of a product that is not itself a sum or a product.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -424,17 +372,6 @@ impl Ord for Index {
 impl PartialOrd for Index {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-impl fmt::Display for Var {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let letter = match self.role {
-            Role::Dim => 'd',
-            Role::Axis => 'i',
-            Role::Local => 't',
-        };
-        write!(f, "{letter}{}", self.id)
     }
 }
 

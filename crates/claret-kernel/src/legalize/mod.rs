@@ -8,8 +8,9 @@
 //!   Reductions are left only where it has one for exactly that width and operation.
 //! - There are 64-bit integers and vectors of three only if the target has them.
 //! - There are asynchronous copies and wide matrix instructions only if the target has them,
-//!   `RoundTf32` only if it has matrix
-//!   instructions, and `F32` `Exp`, `Erf` and `Tanh` only if it has fast vector math.
+//!   and `RoundTf32` only if it has matrix instructions.
+//! - Without fast vector math, there is no `Exp`, `Erf` or `Tanh` on `F32`, and `Sin` and `Cos` are
+//!   left only for huge angles.
 //!
 //! The arguments keep their bytes. Emulated shuffles add local buffers. A legal kernel is valid, so
 //! one that was legalised for an absent device can run on another.

@@ -80,7 +80,7 @@ fn assumptions_cover_what_shapes_depend_on() {
 #[test]
 fn what_no_dimensions_can_mend_is_an_error() {
     let model = model(graph(&[("x", "f32[n,3]")], &[("w", "f32[4,4]")], &["y = MatMul(x,w)"]));
-    assert_fails(model.import(&Pins::default()), "cannot multiply [d0, 3] by [4, 4]");
+    assert_fails(model.import(&Pins::default()), "cannot multiply [n, 3] by [4, 4]");
 }
 
 #[test]

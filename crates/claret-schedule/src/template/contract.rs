@@ -16,7 +16,9 @@ use super::epilogue::Epilogue;
 use super::tiling::Tiling;
 use crate::emit::{Emitter, Evaluator, Lanes};
 use crate::task::{Contraction, Point, Right};
-use crate::tile::{Accumulators, Atom, Panels, Tile, Window, write_tails};
+use crate::tile::{
+    Accumulators, Atom, Panels, Tile, Window, panel_types, terms_per_word, word, write_tails,
+};
 
 /// Writes the kernel, and gives the number of work-groups.
 pub(super) fn generate(
@@ -195,29 +197,36 @@ impl<'k> Group<'_, 'k> {
         let Atom::Wide { shape, native } = atom else { unreachable!("panels are for wide atoms") };
         let ([rows, columns, _], width) =
             (self.tiling.split.tile(atom), panel_width(self.it, shape));
-        let c = Tile::local(e, DType::F32, rows, atom.sum_stride(columns));
-        let staged = |window: &Window<'_>, rows: u32, columns: u32, run: u32| {
-            let tile = Tile::local(e, DType::F32, rows, atom.stride(columns));
+        let [a_type, b_type, c_type] = panel_types(&self.it.a);
+        let terms = terms_per_word(b_type);
+        let c = Tile::local(e, c_type, rows, atom.sum_stride(columns));
+        let staged = |window: &Window<'_>, dtype: DType, [rows, words]: [u32; 2], run: u32| {
+            let tile = Tile::local(e, dtype, rows, atom.stride(words) * 4 / dtype.size() as u32);
             window.copy(e, &tile, target.vector_lanes, run);
             tile
         };
         e.repeat(self.extent[2].div_ceil(depth), |slice| {
-            let (left, right) = (|m: &_, k: &_| self.left(m, k), |k: &_, n: &_| self.right(n, k));
+            let left = |m: &_, k: &_| self.left(m, k);
+            let right = |at: &_, n: &_| word(|k| self.right(n, k), at, &self.extent[2]);
             let window = self.slice(0, &left, &slice);
-            let a = window
-                .in_place(e)
-                .unwrap_or_else(|| staged(&window, rows, depth, run(&self.it.axes.k)));
+            let a = window.in_place(e).unwrap_or_else(|| {
+                staged(&window, a_type, [rows, depth / terms], run(&self.it.axes.k))
+            });
             let (first, step) = match &self.it.b {
                 Right::Packed(tensor, _) => {
-                    let panel =
-                        [self.matrix.clone(), &self.origin[1] / width, &slice * depth, 0.into()];
-                    let start = e.task.operands[tensor.index()].address(&panel);
-                    (Tile::new(e.buffer(*tensor), start, width), &self.extent[2] * width)
+                    let (packed, first) =
+                        (&e.task.operands[tensor.index()], &slice * depth / terms);
+                    let panel = [self.matrix.clone(), &self.origin[1] / width, first, 0.into()];
+                    let start = packed.address(&panel);
+                    (Tile::new(e.buffer(*tensor), start, width), &packed.shape[2] * width)
                 }
-                Right::Computed(_) => (
-                    staged(&self.slice(1, &right, &slice).transposed(), depth, columns, 1),
-                    width.into(),
-                ),
+                Right::Computed(_) => {
+                    let mut words = self.slice(1, &right, &slice).transposed();
+                    for pair in [&mut words.extent, &mut words.origin, &mut words.size] {
+                        pair[0] = pair[0].div_ceil(terms);
+                    }
+                    (staged(&words, b_type, [depth / terms, columns], 1), width.into())
+                }
             };
             let ([rows, depth], [_, columns]) = (window.inside(), self.inside());
             let panels = Panels { first, step, columns: width, shape, native };

@@ -6,13 +6,13 @@ use itertools::iproduct;
 use super::ranked;
 use super::tiling::{Problem, Tiling};
 use crate::task::{Contraction, Right};
-use crate::tile::{Split, panel_columns};
+use crate::tile::{Split, panel_columns, terms_per_word};
 use crate::weights::Packing;
 
 /// The width of a contraction's panels on a CPU.
 pub(super) fn panel_width(it: &Contraction, shape: PanelShape) -> u32 {
     match it.b {
-        Right::Packed(_, Packing::Panels { columns }) => columns,
+        Right::Packed(_, Packing::Panels { columns, .. }) => columns,
         _ => {
             let total = claret_graph::fuse::volume(&it.axes.n).as_constant();
             total.map_or(shape.columns, |total| panel_columns(shape, total as u64))
@@ -42,7 +42,7 @@ pub(super) fn configs(
     target: &Target,
     problem: Problem,
 ) -> Vec<Tiling> {
-    let width = panel_width(it, shape);
+    let (width, terms) = (panel_width(it, shape), terms_per_word(it.a.dtype()));
     let gathered = it.axes.k.len() > 1 || it.a.parts().len() > 1;
     let shapes =
         iproduct!([1, 2, 4, 6, 9, 12, 17, 24, 33], [1, 2, 3, 4, 6, 8], [512, 256, 128, 32]);
@@ -51,13 +51,16 @@ pub(super) fn configs(
             && u64::from(blocks * shape.rows) < 2 * problem.m + 12
     });
     let options = options.map(|(blocks, panels, most)| {
-        let unit = if gathered { run(&it.axes.k).into() } else { 16 };
-        let depth = problem.k.div_ceil(problem.k.div_ceil(most)).next_multiple_of(unit) as u32;
+        let unit = if gathered { run(&it.axes.k) } else { 16 };
+        let unit = if unit.is_multiple_of(terms) { unit } else { unit * terms };
+        let slices = problem.k.div_ceil(most * u64::from(terms));
+        let depth = (problem.k.div_ceil(slices) as u32).next_multiple_of(unit);
         let split = Split { units: [1; 3], atoms: [blocks, panels * width / shape.lanes] };
         Tiling { split, depth, stages: 1, wide: false }
     });
     let fits = |tiling: &Tiling| {
         // Generous, since a staged right operand is laid out the other way round.
+        let tiling = Tiling { depth: tiling.depth / terms, ..*tiling };
         let [staged, sums] = tiling.local_bytes(it.atom);
         let right = (tiling.depth + 16) * it.atom.stride(tiling.split.tile(it.atom)[1]) * 4;
         let left = tiling.split.tile(it.atom)[0] * it.atom.stride(tiling.depth) * 4;
@@ -75,9 +78,10 @@ pub(super) fn configs(
         let (rows, columns, k) = (rows as f64, f64::from(columns), problem.k as f64);
         let lanes = f64::from(shape.lanes);
         let slices = problem.k.div_ceil(tiling.depth.into()) as f64;
-        let multiplying = rows * columns * (k + 6.0 * slices) / (2.0 * lanes);
-        let left = rows * k * if gathered { 0.4 } else { 0.08 };
-        let right = columns * k * if matches!(it.b, Right::Packed(..)) { 0.1 } else { 0.5 };
+        let words = k / f64::from(terms);
+        let multiplying = rows * columns * (words + 6.0 * slices) / (2.0 * lanes);
+        let left = rows * if gathered { 0.4 * k } else { 0.08 * words };
+        let right = columns * if matches!(it.b, Right::Packed(..)) { 0.1 * words } else { 0.5 * k };
         let threads = u64::from(target.compute_units);
         // Cores do not keep pace with each other, so the last tile runs partly alone.
         (tiles.div_ceil(threads) as f64 + 0.1) * (multiplying + left + right + 500.0)

@@ -96,6 +96,9 @@ impl Task {
     /// What a tuning table knows the task by.
     pub(crate) fn problem(&self, sizes: SizeClasses<'_>) -> String {
         let method = match &self.work {
+            Work::Contract(it) if it.a.dtype().is_int() => {
+                format!("by byte {} over {} axes", it.atom, it.axes.k.len())
+            }
             Work::Contract(it) => format!("by {} over {} axes", it.atom, it.axes.k.len()),
             Work::Attention(atom, ..) => format!("by {atom}"),
             _ => format!("of {}", self.operands.last().map_or(DType::F32, |it| it.dtype)),

@@ -12,7 +12,7 @@ use claret_kernel::{Buffer, DType, DeviceClass, Index, PanelShape, Place, Target
 use crate::Precision;
 use crate::emit::Emitter;
 
-pub(crate) use panels::{Panels, panel_columns, panel_penalty};
+pub(crate) use panels::{Panels, panel_columns, panel_penalty, panel_types, terms_per_word, word};
 pub(crate) use registers::{Accumulators, Split};
 pub(crate) use stage::Window;
 pub(crate) use wide::write_tails;

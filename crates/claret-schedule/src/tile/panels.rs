@@ -1,13 +1,41 @@
 //! Products on a CPU: one work-item multiplies rows of `A` by panels of `B` into a tile in memory.
 //!
-//! A panel is as many columns as fit in vector registers. `B` has its columns along its rows.
+//! A panel is as many columns as fit in vector registers. `B` has its columns along its rows, and
+//! in a product of bytes, four of those rows share each of its words.
 
+use claret_graph::Expr;
 use claret_kernel::ir::{Matrix, Panel, Stmt};
-use claret_kernel::{DType, Index, PanelShape, Value};
+use claret_kernel::{BinaryOp, DType, Index, PanelShape, Scalar, Value};
 use itertools::Itertools;
 
 use super::Tile;
 use crate::emit::Emitter;
+
+/// The types of `A`, `B` and `C` in a product that has this operand.
+pub(crate) fn panel_types(operand: &Expr) -> [DType; 3] {
+    if operand.dtype().is_int() { Panel::BYTES } else { Panel::FLOATS }
+}
+
+/// How many terms of a sum one step takes, in a product that has a matrix of this type.
+pub(crate) fn terms_per_word(dtype: DType) -> u32 {
+    if dtype.is_int() { 4 } else { 1 }
+}
+
+/// Word `number` of a column of `B`, which has `depth` elements.
+pub(crate) fn word(element: impl Fn(&Index) -> Expr, number: &Index, depth: &Index) -> Expr {
+    let whole = element(number);
+    if whole.dtype().is_float() {
+        return whole;
+    }
+    let byte = |place: i64| {
+        let k = number * 4 + place;
+        let byte = element(&k).bitcast(DType::U8).cast(DType::U32);
+        let present = (place > 0 && !depth.is_multiple_of(4)).then(|| depth - 1 - k);
+        let byte = Expr::guard(present, byte, Scalar::zero(DType::U32).into());
+        byte.binary(BinaryOp::Shl, Scalar::int(DType::U32, 8 * place))
+    };
+    (1..4).fold(byte(0), |word, place| word.binary(BinaryOp::Or, byte(place)))
+}
 
 /// The time per multiply-add in panels of `columns`, where the widest take 1. Narrow ones load
 /// more for each, and have too few sums in flight.

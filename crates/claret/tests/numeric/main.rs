@@ -14,6 +14,7 @@ mod mobile;
 mod nd;
 mod oclgrind;
 mod order;
+mod quantized;
 mod recurrent;
 mod rows;
 mod source;

@@ -1,7 +1,7 @@
 //! Instructions that give a scalar integer. The bits of a register above its type hold anything.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I32, I64};
+use cranelift_codegen::ir::types::{F32, I8, I32, I64};
 use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 use regalloc2::RegClass::Int;
 use regalloc2::{Operand, VReg};
@@ -153,6 +153,10 @@ impl Selector<'_> {
         let (wide, extend): (_, &[u8]) = match (opcode, self.type_of(value)) {
             (Opcode::Ireduce, _) => return Some(x),
             (Opcode::Bitcast, from) if from.is_float() => return Some(self.first_lane(x)),
+            (Opcode::FcvtToSintSat, F32) if !wide => {
+                let whole = self.truncate(F32, x);
+                return Some(self.first_lane(whole));
+            }
             (Opcode::Bnot, _) => return Some(self.in_place(wide, 0xf7, 2, x, Vec::new())),
             (Opcode::Ineg, _) => return Some(self.in_place(wide, 0xf7, 3, x, Vec::new())),
             (Opcode::Uextend, I8) => (false, &[0x0f, 0xb6]),

@@ -183,6 +183,7 @@ impl Selector<'_> {
                 let x = self.in_first_lane(x);
                 self.one(float(0x5b), ty, x, None)
             }
+            Opcode::FcvtToSintSat => self.truncate(from, x),
             Opcode::FcvtFromSint if from == I64 => {
                 let uses = [Operand::reg_use(self.literal(ty, &[0])), Operand::any_use(x)];
                 self.make(Float, &uses, |a, to, at| {
@@ -191,6 +192,17 @@ impl Selector<'_> {
             }
             _ => return None,
         })
+    }
+
+    /// Floats as `i32`, saturated, and with NaN as 0.
+    pub(super) fn truncate(&mut self, ty: Type, x: VReg) -> VReg {
+        // The instruction gives `i32::MIN` for all that does not fit, which is right only below it.
+        let (bits, limit) = (width(ty), self.literal(ty, &2f32.powi(31).to_le_bytes()));
+        let too_large = self.masks(COMPARE, ty, x, limit, predicate(FloatCC::GreaterThanOrEqual));
+        let is_number = self.masks(COMPARE, ty, x, x, predicate(FloatCC::Ordered));
+        let whole = self.one(Vector(F3, 1, 0x5b), ty, x, None);
+        let saturated = self.two(XOR, bits, whole, too_large, None);
+        self.two(AND, bits, saturated, is_number, None)
     }
 
     fn vector_binary(&mut self, opcode: Opcode, ty: Type, x: Value, y: Value) -> Option<VReg> {
