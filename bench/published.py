@@ -2,7 +2,7 @@
 """Compares claret with ONNX Runtime on trained models, at three input sizes each, and times both.
 
 Making the files needs torch, transformers, scikit-image, rapidocr and silero-vad; once they are
-cached, NumPy and ONNX Runtime are enough. The exit status is 1 if any output disagrees.
+cached, onnx and onnxruntime are enough. The exit status is 1 if any output disagrees.
 """
 
 import argparse
@@ -12,28 +12,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import onnx
 import onnxruntime
 
 from cases import ROOT, TOLERANCES, Tensors, load_tensors, relative_error, save_tensors
+from published_distances import cosine_distance, mel_distance
+from report import number, write_section
 
-
-def cosine_distance(actual: Tensors, expected: Tensors) -> float:
-    """One less the lowest cosine between two vectors along the last axis."""
-    a, b = (np.concatenate([it[name] for name in expected]) for it in (actual, expected))
-    lengths = np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1)
-    return float(1 - ((a * b).sum(-1) / lengths).min())
-
-
-def length_difference(actual: Tensors, expected: Tensors) -> float:
-    """The share by which two waveforms differ in length."""
-    return abs(actual["waveform"].size / expected["waveform"].size - 1)
-
-
-# How each model's outputs are compared, and the limit. Dynamic quantisation turns a difference in
-# the last bit into a whole step, which later layers spread, so there directions are compared.
+# How each model's outputs are compared, and the limit. docs/models.md gives the reasons.
 MODELS = {
     "minilm-quantized": (cosine_distance, 2e-2),
     "ocr-detector": (relative_error, 10 * TOLERANCES["f32"]),
@@ -42,14 +32,22 @@ MODELS = {
     "gpt2": (relative_error, TOLERANCES["f32"]),
     "whisper-encoder": (relative_error, 10 * TOLERANCES["f32"]),
     "whisper-decoder": (relative_error, TOLERANCES["f32"]),
+    "whisper-cached": (relative_error, TOLERANCES["f32"]),
     "silero-vad": (relative_error, TOLERANCES["f32"]),
     "piper": (relative_error, 10 * TOLERANCES["f32"]),
-    # Its waveform is chaotic: see `published_dynamic.kokoro_smoothed`.
-    "kokoro": (length_difference, 0),
+    "kokoro": (mel_distance, 4.5),
     "kokoro-smoothed": (relative_error, 3e-2),
-    "kokoro-quantized": (length_difference, 5e-2),
+    "kokoro-quantized": (mel_distance, 4.5),
     "detr": (relative_error, 10 * TOLERANCES["f32"]),
 }
+CACHE = ROOT / "target/real-models"
+HEADER = (
+    "| Model | Input | Difference | claret, ms | Resident, ms | ONNX Runtime, ms | Ratio |\n"
+    "|---|---|--:|--:|--:|--:|--:|"
+)
+
+# One model on one input: the fields of `claret bench --json`, and those that `compare` adds.
+Row = dict[str, Any]
 
 
 def prepare(model: Path) -> list[Path]:
@@ -61,47 +59,91 @@ def prepare(model: Path) -> list[Path]:
 
         sizes = (published_files.MAKERS | published_dynamic.MAKERS)[model.stem](model)
         folder.mkdir(exist_ok=True)
-        for number, (size, inputs) in enumerate(sizes.items()):
-            save_tensors(folder / f"{number}.{size}.npz", inputs)
+        for place, (size, inputs) in enumerate(sizes.items()):
+            save_tensors(folder / f"{place}.{size}.npz", inputs)
     return sorted(folder.iterdir())
 
 
-def run_onnxruntime(model: Path, inputs: Tensors, runs: int) -> tuple[float, Tensors]:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+def open_onnxruntime(model: Path | bytes, options: Any = None) -> Any:
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def open_rounding_otherwise(model: Path) -> Any:
+    """ONNX Runtime on the same mathematics, with its optimiser off and any STFT in doubles."""
+    proto, make = onnx.load(model), onnx.helper.make_node
+    nodes = proto.graph.node
+    for at in reversed([at for at, node in enumerate(nodes) if node.op_type == "STFT"]):
+        node, result = nodes[at], nodes[at].output[0]
+        node.output[0] = f"{result}.f64"
+        nodes.insert(at + 1, make("Cast", node.output, [result], to=onnx.TensorProto.FLOAT))
+        for place in (0, 2):
+            name, node.input[place] = node.input[place], f"{result}.{place}"
+            nodes.insert(at, make("Cast", [name], [node.input[place]], to=onnx.TensorProto.DOUBLE))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return open_onnxruntime(proto.SerializeToString(), options)
+
+
+def run_onnxruntime(session: Any, inputs: Tensors) -> Tensors:
     names = [port.name for port in session.get_outputs()]
-    outputs = dict(zip(names, session.run(names, inputs), strict=True))
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def time_onnxruntime(session: Any, inputs: Tensors, runs: int) -> float:
     times: list[float] = []
     for _ in range(runs):
         start = time.perf_counter()
-        session.run(names, inputs)
+        session.run(None, inputs)
         times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times), outputs
+    return 1000 * statistics.median(times)
 
 
-def run_claret(options: argparse.Namespace, model: Path, inputs: Path) -> tuple[float, Tensors]:
+def run_claret(options: argparse.Namespace, model: Path, inputs: Path) -> tuple[Row, Tensors]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "output.npz"
         command = [options.claret, "bench", model, "--input", inputs, "--device", options.device]
         command += ["--runs", str(options.runs), "--output", output, "--json"]
+        command += ["--profile"] * options.profile
         report = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        return json.loads(report)["median_ms"], load_tensors(output)
+        return json.loads(report), load_tensors(output)
 
 
-def compare(options: argparse.Namespace, model: Path, inputs: Path) -> bool:
-    """Prints a row of the table, and says whether the outputs agree."""
-    row = f"| {model.stem} | {inputs.stem.partition('.')[2]} |"
-    try:
-        ours, actual = run_claret(options, model, inputs)
-    except subprocess.CalledProcessError as error:
-        print(f"{row} claret exited with status {error.returncode} |", flush=True)
-        return False
-    theirs, expected = run_onnxruntime(model, load_tensors(inputs), options.runs)
+def compare(options: argparse.Namespace, model: Path) -> Iterator[Row]:
+    files = prepare(model)
     measure, limit = MODELS[model.stem]
-    difference = measure(actual, expected)
-    verdict = "" if difference <= limit else f", over {limit:.0e}"
-    times = f"{ours:.1f} | {theirs:.1f} | {ours / theirs:.2f}"
-    print(f"{row} {difference:.0e}{verdict} | {times} |", flush=True)
-    return difference <= limit
+    session = open_onnxruntime(model)
+    plain = None if measure is relative_error else open_rounding_otherwise(model)
+    stand_in = "stand_in" in session.get_modelmeta().custom_metadata_map
+    for file in files:
+        row = {"model": model.stem, "input": file.stem.partition(".")[2], "stand_in": stand_in}
+        try:
+            report, actual = run_claret(options, model, file)
+        except subprocess.CalledProcessError as error:
+            yield row | {"agrees": False, "status": error.returncode}
+            continue
+        inputs = load_tensors(file)
+        expected = run_onnxruntime(session, inputs)
+        difference = measure(actual, expected)
+        row |= {"difference": difference, "agrees": difference <= limit}
+        row["onnxruntime_ms"] = time_onnxruntime(session, inputs, options.runs)
+        if plain:
+            row["own_difference"] = measure(run_onnxruntime(plain, inputs), expected)
+        yield report | row
+
+
+def markdown(row: Row) -> str:
+    cells = [row["model"] + " †" * row["stand_in"], row["input"]]
+    if "status" in row:
+        cells.append(f"claret exited with status {row['status']}")
+    else:
+        form = "{:.2f} dB" if MODELS[row["model"]][0] is mel_distance else "{:.0e}"
+        difference = form.format(row["difference"])
+        if "own_difference" in row:
+            difference += f" ({form.format(row['own_difference'])})"
+        cells.append(difference + ("" if row["agrees"] else ", over the limit"))
+        cells += [number(row[it]) for it in ("median_ms", "resident_ms", "onnxruntime_ms")]
+        cells.append(f"{row['median_ms'] / row['onnxruntime_ms']:.2f}")
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
@@ -111,19 +153,36 @@ def main() -> int:
     add("--claret", default=ROOT / "target/release/claret", help="the binary")
     add("--device", default="auto", help="claret's device (default: auto)")
     add("--runs", type=int, default=9, help="timed runs of each engine (default: 9)")
-    add("--models", type=Path, default=ROOT / "target/real-models", help="the model cache")
+    add("--models", type=Path, default=CACHE, help="the model cache")
     add("--export-only", action="store_true", help="fill the cache and stop")
+    add("--profile", action="store_true", help="keep each launch's time, for --save")
+    add("--save", type=Path, help="write the results to this JSON file")
+    add("--load", type=Path, nargs="+", help="take saved results instead of measuring")
+    add("--table", choices=["host", "h100"], help="write the results to this table of the docs")
     options = parser.parse_args()
 
     options.models.mkdir(parents=True, exist_ok=True)
     models = [options.models / f"{name}.onnx" for name in options.only]
-    cases = [(model, inputs) for model in models for inputs in prepare(model)]
     if options.export_only:
+        for model in models:
+            prepare(model)
         return 0
-    print("| Model | Input | Difference | claret, ms | ONNX Runtime, ms | Ratio |")
-    print("|---|---|--:|--:|--:|--:|")
-    agreements = [compare(options, *case) for case in cases]
-    return 0 if all(agreements) else 1
+    if options.load:
+        saved = [row for file in options.load for row in json.loads(file.read_text())]
+        results = (row for name in options.only for row in saved if row["model"] == name)
+    else:
+        results = (row for model in models for row in compare(options, model))
+    rows: list[Row] = []
+    print(HEADER)
+    for row in results:
+        rows.append(row)
+        print(markdown(row), flush=True)
+        if options.save:
+            options.save.write_text(json.dumps(rows))
+    if options.table:
+        table = "\n".join([HEADER, *map(markdown, rows)])
+        write_section(ROOT / "docs/models.md", options.table, table)
+    return 0 if all(row["agrees"] for row in rows) else 1
 
 
 if __name__ == "__main__":

@@ -51,19 +51,25 @@ def piper(model: Path) -> Sizes:
     return {f"phonemes-{length}": piper_inputs(length) for length in (14, 85, 171)}
 
 
+@functools.cache
+def speech(length: int, rate: int) -> NDArray[np.float32]:
+    """Piper's reading of the first phonemes, as ONNX Runtime computes it."""
+    voice = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(*PIPER))
+    sound = voice.run(None, piper_inputs(length))[0].ravel()
+    places = np.arange(0, len(sound), 22050 / rate)
+    return np.asarray(np.interp(places, range(len(sound)), sound), np.float32)
+
+
 def silero(model: Path) -> Sizes:
     """Listens to Piper's speech, at both of its rates, after a first chunk has set its state."""
     files = importlib.metadata.distribution("silero-vad")
     with replacing(model) as path:
         shutil.copyfile(str(files.locate_file("silero_vad/data/silero_vad.onnx")), path)
-    voice = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(*PIPER))
-    speech = voice.run(None, piper_inputs(85))[0].ravel()
     session = onnxruntime.InferenceSession(model)
 
     def chunks(batch: int, rate: int) -> Tensors:
-        sound = np.interp(np.arange(0, len(speech), 22050 / rate), range(len(speech)), speech)
         length = 576 * rate // 16000
-        first, second = sound[: 2 * batch * length].astype(np.float32).reshape(2, batch, length)
+        first, second = speech(85, rate)[: 2 * batch * length].reshape(2, batch, length)
         state, sr = np.zeros((2, batch, 128), np.float32), np.array(rate, np.int64)
         state = session.run(None, {"input": first, "state": state, "sr": sr})[1]
         return {"input": second, "state": state, "sr": sr}

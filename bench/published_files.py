@@ -18,6 +18,7 @@ from PIL import Image
 
 from cases import Tensors
 from export import OPSET, replacing
+from published_dynamic import PHONEMES, Sizes, speech
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
@@ -26,8 +27,6 @@ PROSE = (
     "The ferry left the harbour before dawn, and by noon the islands were out of sight. "
     "Nobody on deck had much to say, so the cook told them how bread is made at sea. "
 ) * 8
-
-Sizes = dict[str, Tensors]
 
 
 def minilm_quantized(model: Path) -> Sizes:
@@ -99,9 +98,7 @@ def gpt2(model: Path) -> Sizes:
     parts = [f"{layer}.{part}" for layer in range(config.n_layer) for part in ("key", "value")]
 
     def step(network: Any, ids: Any, *past: Any) -> Any:
-        cache = transformers.DynamicCache()
-        for layer in range(config.n_layer):
-            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        cache = cache_of(past)
         total = past[0].shape[2] + ids.shape[1]
         positions = torch.arange(past[0].shape[2], total)
         logits = network(
@@ -111,7 +108,7 @@ def gpt2(model: Path) -> Sizes:
             attention_mask=causal_mask(positions, total),
             logits_to_keep=1,
         ).logits
-        return logits, *(it for layer in cache.layers for it in (layer.keys, layer.values))
+        return logits, *tensors_of(cache)
 
     ids = np.array([transformers.AutoTokenizer.from_pretrained(GPT2)(PROSE).input_ids], np.int64)
 
@@ -134,10 +131,8 @@ def gpt2(model: Path) -> Sizes:
 
 
 def spectrograms(batch: int) -> Any:
-    """Whisper's features of harmonic sweeps, each of another pitch."""
-    time = np.arange(80_000) / 16_000
-    phases = [2 * np.pi * (110 + 30 * row + 20 * time) * time for row in range(batch)]
-    sounds = [sum(np.sin(k * it) / k for k in range(1, 9)) * np.sin(9 * time) / 4 for it in phases]
+    """Whisper's features of Piper's speech: a sentence three times over, and parts of that."""
+    sounds = [speech(len(PHONEMES) // (row + 1), 16_000) for row in range(batch)]
     extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
     return np.array(extractor(sounds, sampling_rate=16_000).input_features, np.float32)
 
@@ -158,19 +153,76 @@ def whisper_encoder(model: Path) -> Sizes:
     return {f"batch-{batch}": {"features": features[:batch]} for batch in (1, 2, 3)}
 
 
-def whisper_decoder(model: Path) -> Sizes:
-    def decode(network: Any, ids: Any, encoded: Any) -> Any:
-        mask = causal_mask(torch.arange(ids.shape[1]), ids.shape[1])
-        states = network.model.decoder(ids, mask, encoded, use_cache=False).last_hidden_state
-        return network.proj_out(states)
+def whisper_cache(*kinds: str) -> list[str]:
+    layers = range(whisper().config.decoder_layers)
+    return [f"{kind}.{n}.{part}" for kind in kinds for n in layers for part in ("key", "value")]
 
+
+def cache_of(tensors: Any) -> Any:
+    return transformers.DynamicCache(zip(tensors[::2], tensors[1::2], strict=True))
+
+
+def tensors_of(cache: Any) -> list[Any]:
+    return [it for layer in cache.layers for it in (layer.keys, layer.values)]
+
+
+def decode(network: Any, ids: Any, encoded: Any, own: Any = (), cross: Any = ()) -> Any:
+    """The logits, the keys and values of the text, and those of the sound."""
+    caches, past = (cache_of(own), cache_of(cross)), own[0].shape[2] if own else 0
+    positions = torch.arange(past, past + ids.shape[1])
+    states = network.model.decoder(
+        ids,
+        causal_mask(positions, past + ids.shape[1]),
+        encoded,
+        past_key_values=transformers.EncoderDecoderCache(*caches),
+        position_ids=positions[None],
+    ).last_hidden_state
+    return network.proj_out(states), *tensors_of(caches[0]), *tensors_of(caches[1])
+
+
+def transcript(length: int) -> Tensors:
+    """The first tokens of what is said, then of more prose, and the encoded sound."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        WHISPER, language="en", task="transcribe"
+    )
     with torch.no_grad():
         encoded = encode(whisper(), torch.from_numpy(spectrograms(1))).numpy()
-    ids = np.array([transformers.AutoTokenizer.from_pretrained(WHISPER)(PROSE).input_ids], np.int64)
-    sizes = {f"tokens-{n}": {"input_ids": ids[:, :n], "encoded": encoded} for n in (4, 24, 100)}
+    ids = tokenizer(f" {PROSE}").input_ids[:length]
+    return {"input_ids": np.array([ids], np.int64), "encoded": encoded}
+
+
+def whisper_decoder(model: Path) -> Sizes:
+    """Takes a prompt, and gives the cache with which `whisper_cached` goes on."""
+    sizes = {f"tokens-{n}": transcript(n) for n in (4, 24, 100)}
     text = {0: "batch", 1: "length"}
     axes = {"input_ids": text, "encoded": {0: "batch"}, "logits": text}
+    axes |= {name: {0: "batch", 2: "length"} for name in whisper_cache("present")}
+    axes |= {name: {0: "batch"} for name in whisper_cache("cross")}
     export(Function(whisper(), decode), sizes["tokens-4"], axes, model)
+    return sizes
+
+
+def whisper_cached(model: Path) -> Sizes:
+    count = len(whisper_cache("past"))
+
+    def step(network: Any, ids: Any, *cache: Any) -> Any:
+        # The encoded sound only marks cross-attention, whose keys and values are in the cache.
+        return decode(network, ids, torch.zeros(1), cache[:count], cache[count:])[: 1 + count]
+
+    def after(past: int) -> Tensors:
+        ids, encoded = map(torch.from_numpy, transcript(past + 1).values())
+        with torch.no_grad():
+            values = [ids[:, past:], *decode(whisper(), ids[:, :past], encoded)[1:]]
+        names = ["input_ids", *whisper_cache("past", "cross")]
+        return {name: value.numpy() for name, value in zip(names, values, strict=True)}
+
+    sizes = {f"token-{past + 1}": after(past) for past in (4, 24, 100)}
+    axes = {"input_ids": {0: "batch"}}
+    axes |= {name: {0: "batch", 2: "past"} for name in whisper_cache("past")}
+    axes |= {name: {0: "batch"} for name in whisper_cache("cross")}
+    axes |= {"logits": {0: "batch"}}
+    axes |= {name: {0: "batch", 2: "total"} for name in whisper_cache("present")}
+    export(Function(whisper(), step), sizes["token-5"], axes, model)
     return sizes
 
 
@@ -190,4 +242,5 @@ MAKERS: dict[str, Callable[[Path], Sizes]] = {
     "gpt2": gpt2,
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,
+    "whisper-cached": whisper_cached,
 }
