@@ -170,7 +170,8 @@ pub struct Graph {
     replaced: Option<Tensor>,
     schedules: FxHashMap<Origin, Schedule>,
     pub(crate) partial_sums: BTreeSet<Tensor>,
-    pub(crate) byte_products: Vec<ByteProduct>,
+    pub(crate) byte_products: Vec<(Tensor, ByteProduct)>,
+    pub(crate) folded_codes: FxHashMap<Tensor, Expr>,
     origins: Vec<String>,
     assumptions: BTreeSet<Index>,
     shared: FxHashMap<(Vec<Index>, Op), Tensor>,
@@ -197,6 +198,7 @@ impl Graph {
             schedules: FxHashMap::default(),
             partial_sums: BTreeSet::new(),
             byte_products: Vec::new(),
+            folded_codes: FxHashMap::default(),
             origins: vec!["the model".into()],
             assumptions: BTreeSet::new(),
             shared: FxHashMap::default(),
@@ -341,7 +343,7 @@ impl Graph {
         let op = if is_empty { Op::Map(Scalar::zero(dtype).into()) } else { op };
         let node = Node { dtype, shape, op, origin: self.origin() };
         match self.fold(&node) {
-            Some(Op::Constant(array)) => self.constant(array),
+            Some(Op::Constant(array)) => self.folded(node, array),
             folded => self.share(dtype, node.shape, folded.unwrap_or(node.op)),
         }
     }
@@ -483,7 +485,10 @@ impl Graph {
         }
         match Cut::of_product(&shape, &axes.k) {
             Some(cut) => cut.contract(self, &shape, [&a, &b]),
-            None => self.add(DType::F32, shape, Op::Contract { axes, a, b }),
+            None => self.either_product(&shape, &axes, [&a, &b], |graph| {
+                let op = Op::Contract { axes: axes.clone(), a: a.clone(), b: b.clone() };
+                graph.add(DType::F32, shape.clone(), op)
+            }),
         }
     }
 

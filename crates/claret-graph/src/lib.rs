@@ -3,6 +3,7 @@
 
 mod array;
 mod byte_product;
+mod codes;
 mod custom;
 mod display;
 mod excerpt;

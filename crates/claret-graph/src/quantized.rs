@@ -7,8 +7,8 @@
 
 use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
 
-use crate::fuse::extents;
-use crate::{Axes, Expr, Graph, Kind, Node, Op, Tensor, ops};
+use crate::fuse::{extents, volume};
+use crate::{Array, Axes, Expr, Graph, Kind, Node, Op, Tensor, ops};
 
 /// Up to this many elements, a constant is cheap to look through and to store wide.
 const SMALL: usize = 4096;
@@ -39,6 +39,17 @@ impl Graph {
         node.op.reads().any(holds_codes)
             && self.is_constant(body)
             && body.cost() <= MAX_DECODING_COST
+    }
+
+    /// Adds `array`, which `node` was folded to. A small weight's codes are remembered, as a product
+    /// of bytes needs them.
+    pub(crate) fn folded(&mut self, node: Node, array: Array) -> Tensor {
+        let reads_bytes = node.op.reads().any(|read| matches!(read.dtype(), DType::U8 | DType::I8));
+        let tensor = self.constant(array);
+        if let (Op::Map(body), true) = (node.op, reads_bytes) {
+            self.folded_codes.insert(tensor, body);
+        }
+        tensor
     }
 
     /// The least and the greatest value of an integer expression, if it is made of bytes.
@@ -85,42 +96,50 @@ impl Graph {
         }
     }
 
+    /// The largest size of an integer expression that is made of bytes. It is at least 1.
+    pub(crate) fn magnitude(&self, expr: &Expr) -> Option<i64> {
+        self.span(expr).map(|(low, high)| high.max(-low).max(1))
+    }
+
     /// The `I32` sum of `a * b` over `axes.k`, if `F32` contractions can give it exactly.
     pub(crate) fn exact_product(
         &mut self,
         shape: &[Index],
         axes: &Axes,
-        operands: [&Expr; 2],
+        operands @ [a, b]: [&Expr; 2],
     ) -> Option<Tensor> {
-        let size = |operand| self.span(operand).map(|(low, high)| high.max(-low).max(1));
-        let (first, rest) = axes.k.split_first().filter(|_| operands[0].dtype() == DType::I32)?;
-        let terms = rest.iter().map(Var::extent).product::<Index>().as_constant()?;
-        let most = MAX_SUM / size(operands[0])? / size(operands[1])? / terms;
-        if most == 0 {
-            return None;
-        }
-        let parts = first.extent().div_ceil(most);
-        let length = match parts.as_constant() {
-            Some(parts) => first.extent().div_ceil(parts),
-            None => most.into(),
-        };
-        let (extents, in_bytes) = (extents(&axes.k), self.in_bytes(shape, axes, operands));
+        let (_, rest) = axes.k.split_first().filter(|_| a.dtype() == DType::I32)?;
+        let most =
+            MAX_SUM / self.magnitude(a)? / self.magnitude(b)? / volume(rest).as_constant()?;
+        let in_floats = |graph: &mut Self| graph.in_parts(shape, &axes.k, operands, most);
+        (most > 0).then(|| self.either_product(shape, axes, operands, in_floats))
+    }
+
+    /// A sum of products, in parts that each take at `most` so many positions of `over[0]`.
+    fn in_parts(
+        &mut self,
+        shape: &[Index],
+        over: &[Var],
+        operands: [&Expr; 2],
+        most: i64,
+    ) -> Tensor {
+        let first = over[0].extent();
+        let parts = first.div_ceil(most);
+        let length = parts.as_constant().map_or(most.into(), |parts| first.div_ceil(parts));
         let operands = operands.map(|operand| self.float_operand(operand));
         let split = [std::slice::from_ref(&parts), shape].concat();
-        let sums = self.sum_of_products(split, &ops::replaced(&extents, 0, &length), |_, i, k| {
+        let within = ops::replaced(&extents(over), 0, &length);
+        let sums = self.sum_of_products(split, &within, |_, i, k| {
             let at = &i[0] * &length + &k[0];
             let coords = [&i[1..], &ops::replaced(k, 0, &at)].concat();
             let inside = |operand: Expr| {
-                Expr::guard([first.extent() - 1 - &at], operand.at(&coords), operand.literal(0.0))
+                Expr::guard([first - 1 - &at], operand.at(&coords), operand.literal(0.0))
             };
             operands.map(inside).into()
         });
         self.partial_sums.insert(sums);
-        let part = |graph: &Self, i: &[Index], k: &[Index]| {
+        self.reduce(BinaryOp::Add, shape.to_vec(), &[parts], |graph, i, k| {
             graph.load(sums, [k, i].concat()).cast(DType::I32)
-        };
-        let result = self.reduce(BinaryOp::Add, shape.to_vec(), &[parts], part);
-        self.byte_products.extend(in_bytes.and_then(|it| it.replacing(result)));
-        Some(result)
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use claret_kernel::{DType, Kernel, Target, fingerprint, legalize};
 use itertools::Itertools;
@@ -121,7 +121,7 @@ impl Context {
             new.into_par_iter().map(|(&code, kernel)| self.job(code, kernel)).collect();
         let done = Mutex::new(0);
         let advance = |count| {
-            let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut done = claret_kernel::lock(&done);
             *done += count;
             progress(*done, jobs.len());
         };
@@ -154,7 +154,7 @@ impl Context {
     const SMALLEST_BATCH: usize = 4;
 
     pub(crate) fn programs(&self) -> MutexGuard<'_, LruCache<u128, Program>> {
-        self.programs.lock().unwrap_or_else(PoisonError::into_inner)
+        claret_kernel::lock(&self.programs)
     }
 
     fn options(&self) -> &CStr {

@@ -5,9 +5,10 @@
 //! work goes through [`install`], and nothing inside it takes a session's or a device's lock.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::{panic, process, thread};
 
+pub use claret_kernel::lock;
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -64,11 +65,6 @@ pub fn beside<A: Send, B>(
         let (background, foreground) = (scope.spawn(background), foreground());
         (background.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), foreground)
     })
-}
-
-/// Locks state that is valid at every point where its holder could have panicked.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// As [`lock`], for a mutex that the process `owner` made. In a fork of it, one that is held
