@@ -141,6 +141,7 @@ impl Inputs {
     /// Makes up the inputs that were not given: floats from -1 to 1, and otherwise 0 or 1, which
     /// suit indices and masks. A dimension that neither `dims` nor a given input sets is 1.
     pub fn seed(mut self, model: &Model, dims: &[(String, usize)]) -> Result<Self> {
+        Port::check_made_up(self.missing(model))?;
         let mut known = dims.to_vec();
         for port in model.inputs() {
             let extents = self.get(&port.name).map_or(&[][..], Tensor::shape);

@@ -2,7 +2,6 @@
 
 mod arguments;
 mod commands;
-mod compare;
 mod files;
 mod inputs;
 mod report;
@@ -45,7 +44,15 @@ enum Command {
 /// Runs a command line, whose first word is the program's name, and gives the exit status.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let started = Instant::now();
-    let result = match Arguments::parse_from(words).command {
+    let command = match Arguments::try_parse_from(words) {
+        Ok(arguments) => arguments.command,
+        Err(error) => {
+            // As in clap's own exit, a closed stream is no further failure.
+            _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let result = match command {
         Command::Devices(arguments) => arguments.execute(),
         Command::Run(arguments) => arguments.execute(),
         Command::Bench(arguments) => arguments.execute(started),
@@ -61,5 +68,5 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         return 0;
     }
     eprintln!("error: {error:#}");
-    if error.is::<compare::Mismatch>() || error.is::<check::Refusal>() { 1 } else { 2 }
+    if error.is::<run::Mismatch>() || error.is::<check::Refusal>() { 1 } else { 2 }
 }

@@ -88,9 +88,8 @@ impl Host {
             name: format!("host CPU ({})", microkernel.name()),
             compute_units: threads as u32,
             local_memory: 1 << 20,
-            // The operating system sets the real limits, and refuses an allocation beyond them.
-            global_memory: 1 << 40,
-            max_allocation: 1 << 40,
+            global_memory: memory::installed(),
+            max_allocation: memory::installed(),
             max_argument_bytes: 1 << 16,
             panel: Some(microkernel.shape()),
             byte_panels: microkernel.multiplies_bytes(),

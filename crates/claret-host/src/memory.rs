@@ -93,3 +93,18 @@ impl View {
             && self.range.start.max(other.range.start) < self.range.end.min(other.range.end)
     }
 }
+
+/// The machine's memory and swap. Linux can grant more than that, and then kills the process that
+/// touches it.
+#[cfg(target_os = "linux")]
+#[allow(clippy::useless_conversion, reason = "the fields are narrower on 32-bit processors")]
+pub(crate) fn installed() -> u64 {
+    let system = rustix::system::sysinfo();
+    (u64::from(system.totalram) + u64::from(system.totalswap)) * u64::from(system.mem_unit)
+}
+
+/// Other systems are left to refuse an allocation themselves.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn installed() -> u64 {
+    1 << 40
+}

@@ -27,6 +27,7 @@ mod error;
 mod print;
 mod probe;
 mod profile;
+mod text;
 
 pub use cache::{CacheUsage, KernelCache};
 pub use context::{Context, Progress};
@@ -35,3 +36,4 @@ pub use driver::{Buffer, ForeignQueue, Launch, Mapping, Program, Queue, Staging,
 pub use error::{Error, Result};
 pub use print::{Dialect, Language, SubGroups, extensions, function_name, print};
 pub use profile::Profile;
+pub use text::read_text;

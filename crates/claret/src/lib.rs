@@ -69,6 +69,7 @@
 //! # Ok::<(), claret::Error>(())
 //! ```
 
+mod compare;
 mod compiler;
 mod device;
 mod dump;
@@ -98,8 +99,12 @@ mod value;
 
 pub use claret_kernel::{Capability, DType, DeviceClass, Narrow, Target, Workaround};
 pub use claret_onnx::{Attributes, Dim, Metadata, Unsupported};
+#[doc(hidden)]
+pub use claret_opencl::read_text;
 pub use claret_opencl::{CacheUsage, Error as OpenClError, KernelCache, Profile};
 pub use claret_schedule::Precision;
+#[doc(hidden)]
+pub use compare::Comparison;
 pub use device::{Device, Devices};
 pub use dump::Stage;
 pub use error::{Error, Result};

@@ -36,6 +36,25 @@ impl Port {
         Some(self.shape.as_ref()?.iter().map(fixed).collect())
     }
 
+    /// Checks that values can be made up for `ports`. Any file can declare inputs that would fill
+    /// the machine's memory.
+    #[doc(hidden)]
+    pub fn check_made_up<'a>(ports: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        const MAX_ELEMENTS: usize = 1 << 28;
+        let mut total = 0_usize;
+        for port in ports {
+            let fixed = port.extents().into_iter().flatten().flatten();
+            total = total.saturating_add(fixed.fold(1, usize::saturating_mul));
+            if total > MAX_ELEMENTS {
+                return Err(Error::Tensor(format!(
+                    "input {port} takes the inputs over the {MAX_ELEMENTS} elements that are made \
+                     up for a model; give it a value"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn admits(&self, input: Argument<'_>) -> bool {
         match input {
             Argument::Absent => self.optional,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::arguments::ModelArguments;
-use crate::files::numpy;
+use crate::files::{self, numpy};
 use crate::inputs::{InputArguments, Inputs};
 use crate::report::{Format, Report, printable};
 
@@ -78,7 +78,7 @@ impl Arguments {
         let wanted = self.profile || self.trace.is_some();
         let kernels = wanted.then(|| profile(&session, &inputs, profiled_runs)).transpose()?;
         if let (Some(path), Some(kernels)) = (&self.trace, &kernels) {
-            crate::files::replace(path, |file| Ok(file.write_all(trace(kernels).as_bytes())?))?;
+            files::write_text(path, &trace(kernels))?;
         }
         self.format.print(&Bench {
             device: device.name().into(),
@@ -147,7 +147,8 @@ fn median_ms(times: &[Duration]) -> f64 {
 fn profile(session: &Session, inputs: &Inputs, runs: usize) -> Result<Vec<Kernel>> {
     let runs: Vec<_> = (0..runs).map(|_| session.profile(inputs.iter())).try_collect()?;
     let kernel = |(step, first): (usize, &claret::KernelProfile)| {
-        let ms = median_ms(&runs.iter().map(|run| run[step].time).collect_vec());
+        // Random numbers can make one run take another course than the next.
+        let ms = median_ms(&runs.iter().filter_map(|run| Some(run.get(step)?.time)).collect_vec());
         Kernel {
             label: first.label.clone(),
             config: first.config.clone(),

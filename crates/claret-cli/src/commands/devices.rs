@@ -9,6 +9,7 @@ use indicatif::HumanBytes;
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::files;
 use crate::report::{Format, Report};
 
 #[derive(clap::Args)]
@@ -31,8 +32,7 @@ impl Arguments {
                 .profile()
                 .context("only an OpenCL device has a profile; choose one with --device")?;
             let shown = path.display();
-            std::fs::write(path, profile.to_json())
-                .with_context(|| format!("cannot write {shown}"))?;
+            files::write_text(path, &profile.to_json())?;
             return Ok(writeln!(io::stdout(), "saved the profile of {device} to {shown}")?);
         }
         let Devices { devices, opencl_problem } = Device::list()?;

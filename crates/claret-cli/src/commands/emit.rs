@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::arguments::CompileArguments;
+use crate::files;
 use crate::inputs::InputArguments;
 
 #[derive(clap::Args)]
@@ -30,8 +31,7 @@ impl Arguments {
         fs::create_dir_all(&self.out)
             .with_context(|| format!("cannot make the folder {folder}"))?;
         for (name, text) in validation.files() {
-            let path = self.out.join(name);
-            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            files::write_text(&self.out.join(name), &text)?;
         }
         Ok(writeln!(
             io::stdout(),

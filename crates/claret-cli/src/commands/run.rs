@@ -5,18 +5,22 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use claret::Tensor;
+use claret::{Comparison, Tensor};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::arguments::ModelArguments;
-use crate::compare::{Comparison, Mismatch, compare};
 use crate::files::{self, numpy};
 use crate::inputs::InputArguments;
 use crate::report::{Format, Report, number, printable};
 
 /// How many of an output's first values the summary shows.
 const SHOWN: usize = 8;
+
+/// The failure of a run whose outputs are not the expected ones.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} of the expected outputs did not match")]
+pub struct Mismatch(usize);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -66,7 +70,14 @@ impl Arguments {
 
         let summarise = |(name, tensor)| Summary::new(name, tensor, self.top, labels.as_deref());
         let check = |(name, tensor): &(String, Tensor)| {
-            compare(&outputs, name, tensor, self.model.compile.precision, self.tolerance)
+            let usual = |dtype| Comparison::tolerance(self.model.compile.precision, dtype);
+            let comparison = match outputs.get(name) {
+                None => Comparison::failure("the model has no such output".into()),
+                Some(it) => {
+                    Comparison::new(it, tensor, self.tolerance.unwrap_or(usual(it.dtype())))?
+                }
+            };
+            anyhow::Ok(Checked { name: name.clone(), comparison })
         };
         let report = Run {
             device: device.name().into(),
@@ -74,7 +85,7 @@ impl Arguments {
             comparisons: expected.iter().flatten().map(check).try_collect()?,
         };
         let printed = self.format.print(&report);
-        match report.comparisons.iter().filter(|comparison| !comparison.passed).count() {
+        match report.comparisons.iter().filter(|it| !it.comparison.passed).count() {
             0 => printed,
             failures => Err(Mismatch(failures).into()),
         }
@@ -92,7 +103,14 @@ fn read_reference(path: &Path) -> Result<Vec<(String, Tensor)>> {
 struct Run {
     device: String,
     outputs: Vec<Summary>,
-    comparisons: Vec<Comparison>,
+    comparisons: Vec<Checked>,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    name: String,
+    #[serde(flatten)]
+    comparison: Comparison,
 }
 
 #[derive(Serialize)]
@@ -181,7 +199,7 @@ fn best(scores: &[f64], k: usize, labels: Option<&[String]>) -> Vec<Class> {
 impl Report for Run {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         self.outputs.iter().try_for_each(|summary| summary.write(out))?;
-        for Comparison { name, passed, detail, .. } in &self.comparisons {
+        for Checked { name, comparison: Comparison { passed, detail, .. } } in &self.comparisons {
             let verdict = if *passed { "matches" } else { "DIFFERS" };
             writeln!(out, "{} {verdict}: {detail}", printable(name))?;
         }

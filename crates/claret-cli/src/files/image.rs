@@ -9,8 +9,8 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 use crate::inputs::element_type;
 
-/// The most pixels to resize to, which as `f32` RGB are 3 GiB.
-const MAX_PIXELS: u64 = 1 << 28;
+/// The most pixels before, during or after resizing, which as `f32` RGBA are 2 GiB.
+const MAX_PIXELS: u64 = 1 << 27;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Images")]
@@ -35,6 +35,14 @@ fn parse_size(text: &str) -> Result<(u32, u32)> {
 /// Whether `bytes` begin as a PNG or JPEG file does.
 pub fn is_image(bytes: &[u8]) -> bool {
     matches!(image::guess_format(bytes), Ok(ImageFormat::Png | ImageFormat::Jpeg))
+}
+
+fn check_size(subject: &str, (width, height): (u32, u32)) -> Result<()> {
+    ensure!(
+        (1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))),
+        "{subject} {width}x{height}, and an image must have from 1 to {MAX_PIXELS} pixels"
+    );
+    Ok(())
 }
 
 /// Where an input keeps the axes of an image. Any axes before them have extent 1.
@@ -77,6 +85,7 @@ impl ImageArguments {
 
         let mut decoder =
             ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
+        check_size("it is", decoder.dimensions())?;
         let orientation = decoder.orientation()?;
         let mut image = DynamicImage::from_decoder(decoder)?;
         image.apply_orientation(orientation);
@@ -84,10 +93,9 @@ impl ImageArguments {
         let side = |axis: usize, own| extents[axis].map_or(Ok(own), u32::try_from);
         let fixed = (side(layout.height + 1, image.width())?, side(layout.height, image.height())?);
         let (width, height) = self.resize.unwrap_or(fixed);
-        ensure!(
-            (1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))),
-            "cannot resize it to {width}x{height}; the limit is {MAX_PIXELS} pixels"
-        );
+        check_size("it would be resized to", (width, height))?;
+        // The height is changed first.
+        check_size("it would be resized by way of", (image.width(), height))?;
         let image = DynamicImage::from(image.into_rgb32f());
         let image = image.resize_exact(width, height, FilterType::Triangle).into_rgb32f();
 
@@ -120,6 +128,8 @@ impl ImageArguments {
             "--mean and --std are for floats, and the model's input is {port}"
         );
         ensure!(!self.std.contains(&0.0), "--std must not be 0");
+        let is_finite = self.mean.iter().chain(&self.std).all(|it| it.is_finite());
+        ensure!(is_finite, "--mean and --std must be finite");
         let per_channel = |option: &str, values: &[f64], default: f64| match *values {
             [] => Ok(vec![default; channels]),
             [value] => Ok(vec![value; channels]),

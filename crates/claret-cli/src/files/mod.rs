@@ -4,6 +4,7 @@ pub mod image;
 pub mod numpy;
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -13,22 +14,27 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The lines of a text file, which may have a byte order mark and either line ending.
+/// The lines of a text file with any line ending, up to the last that is not empty.
 pub fn read_lines(path: &Path) -> Result<Vec<String>> {
-    let text = String::from_utf8(read(path)?)
-        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect())
+    let text =
+        claret::read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = text.replace("\r\n", "\n");
+    // A last label of one space is a class, as in text recognition.
+    Ok(text.trim_end_matches(['\r', '\n']).split(['\r', '\n']).map(str::to_owned).collect())
+}
+
+/// Gives `path` the contents `text`, or leaves it as it was.
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    replace(path, |file| Ok(file.write_all(text.as_bytes())?))
 }
 
 /// Gives `path` the contents that `write` makes, or leaves it as it was.
-pub fn replace(path: &Path, write: impl FnOnce(&mut fs::File) -> Result<()>) -> Result<()> {
+fn replace(path: &Path, write: impl FnOnce(&mut fs::File) -> Result<()>) -> Result<()> {
     claret::replace_file(path, write).with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     #[test]

@@ -4,7 +4,6 @@
 pub(crate) mod properties;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -13,13 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::driver::DeviceId;
-use crate::{Error, Result};
+use crate::{Error, Result, read_text};
 
 /// The version of the file format that is written, and the latest that is read.
 const FORMAT: u64 = 1;
-
-/// Far more than `clinfo` prints for a machine full of devices.
-const LARGEST_FILE: u64 = 16 << 20;
 
 macro_rules! built_in {
     ($($name:literal)*) => {
@@ -89,11 +85,8 @@ impl Profile {
 
     /// Reads a file that [`Self::parse`] takes.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
-        let read =
-            std::fs::File::open(path).and_then(|it| it.take(LARGEST_FILE).read_to_end(&mut bytes));
-        let parsed =
-            read.map_err(|it| it.to_string()).and_then(|_| parse(&String::from_utf8_lossy(&bytes)));
+        let path = path.as_ref();
+        let parsed = read_text(path).map_err(|it| it.to_string()).and_then(|text| parse(&text));
         parsed
             .map_err(|reason| Error::Profile(format!("cannot use {path:?} as a target: {reason}")))
     }
@@ -173,7 +166,7 @@ fn from_json(text: &str) -> std::result::Result<Profile, String> {
 /// Each line is a key and a value. A `[PLATFORM/N]` before them is left out for a lone device.
 fn from_clinfo(text: &str) -> std::result::Result<Profile, String> {
     let (mut platform, mut devices) = (Vec::new(), Vec::<Vec<_>>::new());
-    for line in text.lines().map(str::trim) {
+    for line in text.split(['\r', '\n']).map(str::trim) {
         let line =
             line.strip_prefix('[').and_then(|it| it.split_once(']')).map_or(line, |it| it.1).trim();
         let (key, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use claret_opencl::read_text;
 use claret_schedule::Config;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,8 +56,7 @@ impl Tuning {
     /// Reads a table.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let read = || -> io::Result<Self> {
-            let text = fs::read_to_string(&path)?;
-            let text = text.trim_start_matches('\u{feff}');
+            let text = &read_text(path.as_ref())?;
             match serde_json::from_str::<Stored<Value>>(text)?.version {
                 VERSION => Ok(serde_json::from_str(text)?),
                 other => {

@@ -11,7 +11,9 @@ use claret_schedule::Config;
 use itertools::Itertools;
 
 use super::Tuning;
-use crate::{Device, Model, Precision, Result, Session, SessionOptions, Tensor, TensorView};
+use crate::{
+    Comparison, Device, Model, Precision, Result, Session, SessionOptions, Tensor, TensorView,
+};
 
 /// The most kernels that change in one round.
 const ROUND_SIZE: usize = 12;
@@ -181,22 +183,12 @@ impl<'a> Search<'a> {
 
     /// Configs sum in different orders, so floats need only agree to within rounding.
     fn check(&self, got: &Tensor, expected: &Tensor) -> Result<()> {
-        let tolerance = match expected.dtype() {
-            dtype if !dtype.is_float() => 0.0,
-            dtype if dtype.is_half() || self.options.precision != Precision::F32 => 2e-2,
-            _ => 1e-4,
-        };
-        let (values, wanted) = (got.to_f64()?, expected.to_f64()?);
-        let largest =
-            wanted.iter().filter(|it| it.is_finite()).fold(0.0, |most, it| it.abs().max(most));
-        let agree = |(a, b): (&f64, &f64)| {
-            a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * largest
-        };
-        match got.shape() == expected.shape() && values.iter().zip(&wanted).all(agree) {
-            true => Ok(()),
-            false => {
-                Err(crate::Error::Tensor("the outputs differ from the default config's".into()))
-            }
-        }
+        // A model of 16-bit floats rounds at every step, and a difference in one sum spreads.
+        let dtype = expected.dtype();
+        let precision = if dtype.is_half() { Precision::F16 } else { self.options.precision };
+        let Comparison { passed, detail, .. } =
+            Comparison::new(got, expected, Comparison::tolerance(precision, dtype))?;
+        let fault = || format!("the outputs differ from the default config's: {detail}");
+        passed.then_some(()).ok_or_else(|| crate::Error::Tensor(fault()))
     }
 }
