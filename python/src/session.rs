@@ -69,7 +69,7 @@ impl Session {
         dims: BTreeMap<String, usize>,
         emulated: Option<&str>,
     ) -> PyResult<Self> {
-        let options = options_with(precision)?.threads(threads).interrupt(should_stop);
+        let options = options_with(precision)?.threads(threads);
         let options = match emulated {
             None => options,
             Some("plain-gpu") => options.target(Target::plain_gpu()).poison(true),
@@ -158,7 +158,7 @@ impl Session {
 
 pub fn options_with(precision: &str) -> PyResult<SessionOptions> {
     let precision = precision.parse().map_err(InvalidArgument::new_err::<String>)?;
-    Ok(SessionOptions::new().precision(precision))
+    Ok(SessionOptions::new().precision(precision).interrupt(should_stop))
 }
 
 pub fn load(data: PyBackedBytes, path: Option<PathBuf>) -> claret::Result<Model> {

@@ -1,7 +1,13 @@
 //! The command, as a user runs it.
 
+mod files;
+#[cfg(target_os = "linux")]
+mod limits;
 #[path = "../../claret/tests/api/models.rs"]
 mod models;
+#[allow(dead_code, reason = "the importer's tests use the rest")]
+#[path = "../../claret-onnx/tests/import/notation.rs"]
+mod notation;
 mod targets;
 
 use std::fs;
@@ -26,6 +32,10 @@ impl Folder {
     fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
         fs::write(self.0.path().join(name), contents).unwrap();
         self
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
     }
 
     /// Adds an ONNX tensor of floats.
@@ -217,7 +227,7 @@ fn bench_seeds_valid_indices_and_the_same_ones_each_time() {
     let folder = Folder::new().with("lookup.onnx", models::lookup());
     let saved = |name: &str| {
         folder.text(&format!("bench lookup.onnx -d host --dim count=500 --runs 1 -o {name}"));
-        fs::read(folder.0.path().join(name)).unwrap()
+        folder.read(name)
     };
     assert_eq!(saved("first.npz"), saved("second.npz"));
 }
@@ -269,8 +279,7 @@ fn tuning_is_kept_and_used() {
     };
     assert_ne!(plan(" --tuning t.json"), plan(""));
     folder.json(&format!("tune {model} --budget 0s --tuning t.json"));
-    let kept: Value =
-        serde_json::from_slice(&fs::read(folder.0.path().join("t.json")).unwrap()).unwrap();
+    let kept: Value = serde_json::from_slice(&folder.read("t.json")).unwrap();
     assert_eq!(kept, table);
 }
 
@@ -294,8 +303,7 @@ fn a_trace_has_an_event_for_each_launch() {
     let folder = Folder::new();
     let bench =
         folder.json("bench digits.onnx --input seven.png --device host --runs 1 --trace t.json");
-    let trace: Value =
-        serde_json::from_slice(&fs::read(folder.0.path().join("t.json")).unwrap()).unwrap();
+    let trace: Value = serde_json::from_slice(&folder.read("t.json")).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     assert_eq!(bench["launches"], events.len());
     assert!(events.iter().all(|it| it["ph"] == "X" && it["dur"].as_f64().unwrap() > 0.0));

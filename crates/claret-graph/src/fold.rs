@@ -10,19 +10,49 @@ use crate::{Array, Coord, Expr, Graph, Kind, Node, Op, Tensor, axis_coords, iden
 /// How many evaluations folding may spend on a node, unless it reads as many elements anyway.
 const MAX_WORK: usize = 1 << 16;
 
+/// The simple evaluations that folding may still spend on a whole graph. Without a bound, a long chain of
+/// cheap nodes on one large constant would hold a copy of it for each. What is left unfolded is
+/// worked out by the device.
+#[derive(Clone, Debug)]
+pub(crate) struct Allowance(usize);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(1 << 24)
+    }
+}
+
+impl Allowance {
+    /// Allows for a few steps on each element of a constant that the graph is given.
+    pub fn grant(&mut self, array: &Array) {
+        self.0 = self.0.saturating_add(array.len().saturating_mul(4));
+    }
+}
+
 impl Graph {
     /// The most elements of a tensor whose value is followed symbolically.
     pub(crate) const MAX_TRACKED: usize = 64;
 
     /// A simpler definition of `node`, if its value is known.
-    pub(crate) fn fold(&self, node: &Node) -> Option<Op> {
+    pub(crate) fn fold(&mut self, node: &Node) -> Option<Op> {
         let count = element_count(&node.static_shape()?)?;
         let lazy = matches!(&node.op, Op::Map(body) if body.is_view()) && count > Self::MAX_TRACKED;
-        let largest = node.op.reads().filter_map(|read| self[read.source()?].count().as_constant());
-        let budget = largest.max().map_or(0, |count| count as usize).max(MAX_WORK);
-        let constant =
-            if lazy || self.is_decoded(node) { None } else { self.compute(node, budget) };
+        let constant = if lazy || self.is_decoded(node) { None } else { self.afford(node) };
         constant.map(Op::Constant).or_else(|| self.track(node))
+    }
+
+    /// The value of a map that has to be stored, if it is known and the allowance covers it.
+    pub(crate) fn fold_stored(&mut self, tensor: Tensor) -> Option<Array> {
+        let node = self[tensor].clone();
+        matches!(node.op, Op::Map(_)).then(|| self.afford(&node))?
+    }
+
+    /// Computes `node` out of the allowance. Shapes and other small tensors are always computed.
+    fn afford(&mut self, node: &Node) -> Option<Array> {
+        let weight = 1 + node.op.exprs().into_iter().map(Expr::cost).sum::<usize>() / 8;
+        let (array, work) = self.compute(node, Self::MAX_TRACKED.max(self.allowance.0 / weight))?;
+        self.allowance.0 = self.allowance.0.saturating_sub(work * weight);
+        Some(array)
     }
 
     /// The elements of a small tensor, each with its views and constants resolved.
@@ -67,17 +97,14 @@ impl Graph {
         let node = &self[tensor];
         match &node.op {
             Op::Constant(array) => Some(array.clone()),
-            Op::Map(body) => {
-                let source = body.reads().first().and_then(|read| read.source());
-                let size = source.and_then(|source| self[source].count().as_constant());
-                self.compute(node, MAX_WORK.max(size.unwrap_or(0) as usize))
-            }
+            Op::Map(_) => Some(self.compute(node, usize::MAX)?.0),
             _ => None,
         }
     }
 
-    /// Interprets a node that reads only constants, if that takes at most `budget` evaluations.
-    fn compute(&self, node: &Node, budget: usize) -> Option<Array> {
+    /// Interprets a node that reads only constants, if that is worth it and takes at `most` so many
+    /// evaluations. Gives their number too.
+    fn compute(&self, node: &Node, most: usize) -> Option<(Array, usize)> {
         let product;
         let (body, over, combine) = match &node.op {
             Op::Map(body) => (body, &[][..], None),
@@ -92,7 +119,10 @@ impl Graph {
         let extent = |var: &Var| usize::try_from(var.extent().as_constant()?).ok();
         let summed: Vec<usize> = over.iter().map(extent).collect::<Option<_>>()?;
         let space = [shape.clone(), summed.clone()].concat();
-        if element_count(&space)? > budget || !self.is_constant(body) {
+        let sizes = node.op.reads().filter_map(|read| self[read.source()?].count().as_constant());
+        let worth = || sizes.max().map_or(0, |count| count as usize).max(MAX_WORK);
+        let work = element_count(&space).filter(|&work| work <= most)?;
+        if !self.is_constant(body) || work > worth() {
             return None;
         }
         let (count, terms) = (element_count(&shape)?, element_count(&summed)?);
@@ -115,7 +145,7 @@ impl Graph {
                 Some(())
             },
         )?;
-        Array::new(node.dtype, shape, data.into())
+        Some((Array::new(node.dtype, shape, data.into())?, work))
     }
 
     /// The value of a [constant](Self::is_constant) expression at `coords`, or `None` if it

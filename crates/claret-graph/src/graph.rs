@@ -11,6 +11,7 @@ use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
 use rustc_hash::FxHashMap;
 
 use crate::byte_product::ByteProduct;
+use crate::fold::Allowance;
 use crate::split::Cut;
 use crate::{Array, Coord, Custom, Expr, Kind, Schedule};
 
@@ -175,6 +176,7 @@ pub struct Graph {
     origins: Vec<String>,
     assumptions: BTreeSet<Index>,
     shared: FxHashMap<(Vec<Index>, Op), Tensor>,
+    pub(crate) allowance: Allowance,
 }
 
 impl Default for Graph {
@@ -202,6 +204,7 @@ impl Graph {
             origins: vec!["the model".into()],
             assumptions: BTreeSet::new(),
             shared: FxHashMap::default(),
+            allowance: Allowance::default(),
         }
     }
 
@@ -313,6 +316,11 @@ impl Graph {
 
     /// Adds a known tensor.
     pub fn constant(&mut self, array: Array) -> Tensor {
+        self.allowance.grant(&array);
+        self.known(array)
+    }
+
+    pub(crate) fn known(&mut self, array: Array) -> Tensor {
         let (dtype, shape) = (array.dtype(), array.shape().iter().map(|&e| e.into()).collect());
         // Hashing a large weight would read all of it from disk.
         match array.len() <= Self::MAX_TRACKED {

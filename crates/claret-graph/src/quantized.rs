@@ -45,7 +45,7 @@ impl Graph {
     /// of bytes needs them.
     pub(crate) fn folded(&mut self, node: Node, array: Array) -> Tensor {
         let reads_bytes = node.op.reads().any(|read| matches!(read.dtype(), DType::U8 | DType::I8));
-        let tensor = self.constant(array);
+        let tensor = self.known(array);
         if let (Op::Map(body), true) = (node.op, reads_bytes) {
             self.folded_codes.insert(tensor, body);
         }

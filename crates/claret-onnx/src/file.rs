@@ -44,6 +44,13 @@ pub(crate) fn impostor(data: &[u8]) -> Option<&'static str> {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
             "is a TensorFlow Lite model; convert it to ONNX"
         }
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
+            "is in ONNX Runtime's own format; give the .onnx file that it was made from"
+        }
+        [0x89, b'H', b'D', b'F', ..] => "is an HDF5 file, as Keras saves; convert it to ONNX",
+        [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..] | [0x93, b'N', b'U', b'M', ..] => {
+            "is an image or an array; give it as an input, and the .onnx file as the model"
+        }
         [0x1f, 0x8b, ..] => "is compressed with gzip; unpack it first",
         _ if text.starts_with(b"<") => {
             "is an HTML page; download the raw file, not the page about it"

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::cut::{Outputs, is_size, roots_of};
 use crate::error::{Fault, Result, describe, ensure};
+use crate::limits::Effort;
 use crate::model::default_opset;
 use crate::node::{Attributes, Node, single};
 use crate::ops::Lowering;
@@ -21,12 +22,6 @@ use crate::{
     Call, Control, Dim, Entry, Error, Exit, Model, Need, Next, Pins, Symbol, Unsupported,
     ValueInfo, support, tensor,
 };
-
-/// The most nodes that a model may have once its functions are inlined.
-const MAX_NODES: usize = 1 << 20;
-
-/// The deepest that calls and branches may nest.
-const MAX_DEPTH: usize = 64;
 
 /// A stage of a model, as primitives.
 #[derive(Clone, Debug)]
@@ -67,7 +62,7 @@ impl Entry {
         let mut importer = Importer {
             entry: self,
             draft,
-            lowered: 0,
+            effort: Effort::default(),
             partial: carried.partial.as_ref().map(|all| all.iter().map(|it| copies[it]).collect()),
             decisions: &pins.decisions,
             decided: Vec::new(),
@@ -175,7 +170,7 @@ impl<'a> Scope<'a> {
 struct Importer<'e> {
     entry: &'e Entry,
     draft: Draft,
-    lowered: usize,
+    effort: Effort,
     /// What the next node had worked out in the stage before.
     partial: Option<Vec<Tensor>>,
     decisions: &'e [bool],
@@ -363,6 +358,11 @@ impl Importer<'_> {
     ) -> Result<Vec<Value>, Stop> {
         let node = self.bind(proto, scope, rest).map_err(|fault| self.explain(proto, fault))?;
         if let Some(function) = self.entry.block.model.function(proto) {
+            let (given, takes) = (node.values.len(), function.input.len());
+            if given > takes {
+                let reason = format!("has {given} inputs, and its function takes {takes}");
+                return Err(self.explain(proto, Fault::Invalid(reason)).into());
+            }
             return self.call(function, node, scope.depth + 1);
         }
         let (graph, mut partial) = (&mut self.draft.graph, self.partial.take());
@@ -404,6 +404,12 @@ impl Importer<'_> {
         results.map_err(|fault| {
             let mut named = node.inputs.iter().flatten().chain(partial.iter().flatten());
             match fault {
+                // Waiting for what is known already would never end.
+                Fault::NeedsValue(tensor) if let Some(known) = self.draft.graph.array(tensor) => {
+                    let values = known.iter().take(8).format(", ");
+                    let reason = format!("cannot use [{values}] as sizes or settings");
+                    self.explain(proto, Fault::Invalid(reason)).into()
+                }
                 Fault::NeedsValue(tensor) if named.contains(&tensor) => {
                     match self.draft.remedy(tensor) {
                         Remedy::Wait(forced) => Pause::Wait(forced, partial).into(),
@@ -457,23 +463,17 @@ impl Importer<'_> {
         scope: &Scope<'a>,
         rest: &[NodeProto],
     ) -> Result<Node<'a>> {
-        self.lowered += 1;
-        if scope.depth > MAX_DEPTH {
-            let reason = format!(
-                "calls and branches nest over {MAX_DEPTH} deep; does a function call itself?"
-            );
-            return Err(Fault::Invalid(reason));
-        }
-        if self.lowered > MAX_NODES {
-            return Err(Fault::Invalid(format!(
-                "the model is over the limit of {MAX_NODES} nodes"
-            )));
-        }
         let attributes = proto.attribute.iter().filter_map(|it| match it.ref_attr_name.as_str() {
             "" => Some((it.name.as_str(), it)),
             argument => Some((it.name.as_str(), *scope.arguments.get(argument)?)),
         });
-        let values: Vec<_> = proto.input.iter().map(|name| scope.read(name, rest)).try_collect()?;
+        let primitives = self.draft.graph.tensors().len();
+        self.effort.start_node(scope.depth, primitives).map_err(Fault::Invalid)?;
+        let read = |name: &String| {
+            let value = scope.read(name, rest)?;
+            self.effort.take(value.tensors().len()).map(|()| value).map_err(Fault::Invalid)
+        };
+        let values: Vec<_> = proto.input.iter().map(read).try_collect()?;
         let tensor = |value: &Value| if let Value::Tensor(it) = value { Some(*it) } else { None };
         Ok(Node {
             opset: scope.opset,

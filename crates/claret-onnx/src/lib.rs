@@ -14,6 +14,7 @@ mod cut;
 mod error;
 mod file;
 mod import;
+mod limits;
 mod model;
 mod node;
 mod ops;

@@ -15,7 +15,7 @@ use crate::proto::{
     AttributeProto, Dimension, FunctionProto, GraphProto, Message, ModelProto, NodeProto,
     OperatorSetIdProto, TensorTypeProto, TypeProto, ValueInfoProto,
 };
-use crate::{CustomLowering, Error, tensor};
+use crate::{CustomLowering, Error, limits, tensor};
 
 /// The declared extent of an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -122,9 +122,14 @@ fn operator_key(domain: &str, op_type: &str) -> [String; 2] {
     [if is_default(domain) { "" } else { domain }, op_type].map(String::from)
 }
 
-/// The version of the default domain among `imports`.
+fn function_key(domain: &str, name: &str, overload: &str) -> [String; 3] {
+    let [domain, name] = operator_key(domain, name);
+    [domain, name, overload.into()]
+}
+
+/// The version of the default domain among `imports`. Of several, nodes bind to the highest.
 pub(crate) fn default_opset(imports: &[OperatorSetIdProto]) -> Option<i64> {
-    imports.iter().find(|import| is_default(&import.domain)).map(|import| import.version)
+    imports.iter().filter(|import| is_default(&import.domain)).map(|import| import.version).max()
 }
 
 /// An ONNX model. Cloning is cheap.
@@ -188,6 +193,7 @@ impl Model {
                 }
             })
         };
+        limits::check_encoded(&data).map_err(Error::Invalid)?;
         let mut model = ModelProto::decode(data.clone()).map_err(|it| invalid(it.to_string()))?;
         let mut graph = model.graph.ok_or_else(|| invalid("it has no graph".into()))?;
         // The list of opsets comes after the graph, so it is what a short file loses first.
@@ -199,10 +205,8 @@ impl Model {
             let used = function.node.iter_mut().flat_map(|node| &mut node.attribute);
             load_attributes(used.chain(&mut function.attribute_proto), &mut external)?;
         }
-        let weights: FxHashSet<_> = graph.initializer.iter().map(|it| &it.name).collect();
-        graph.input.retain(|input| !weights.contains(&input.name));
-        let key = |it: &FunctionProto| [&it.domain, &it.name, &it.overload].map(String::clone);
-        Ok(Self(
+        let key = |it: &FunctionProto| function_key(&it.domain, &it.name, &it.overload);
+        let model = Self(
             Arc::new(Contents {
                 functions: model.functions.into_iter().map(|it| (key(&it), it)).collect(),
                 inputs: graph.input.iter().map_into().collect(),
@@ -225,7 +229,9 @@ impl Model {
                 graph,
             }),
             Arc::default(),
-        ))
+        );
+        limits::check_model(&model).map_err(Error::Invalid)?;
+        Ok(model)
     }
 
     /// This model, with `lowering` for the nodes of `domain` and `op_type`.
@@ -271,7 +277,7 @@ impl Model {
 
     /// The model's own function that `node` calls, if it calls one.
     pub(crate) fn function(&self, node: &NodeProto) -> Option<&FunctionProto> {
-        let key = [&node.domain, &node.op_type, &node.overload].map(String::clone);
+        let key = function_key(&node.domain, &node.op_type, &node.overload);
         self.0.functions.get(&key).filter(|_| self.custom(node).is_none())
     }
 
@@ -306,6 +312,9 @@ impl fmt::Debug for Model {
 
 /// Makes every tensor raw, once, so that imports share the bytes. The decoder has limited the depth.
 fn load_graph(graph: &mut GraphProto, external: &mut ExternalData) -> Result<(), Error> {
+    // Before IR version 4, every graph had to list its initializers among its inputs.
+    let weights: FxHashSet<_> = graph.initializer.iter().map(|it| &it.name).collect();
+    graph.input.retain(|input| !weights.contains(&input.name));
     graph.initializer.iter_mut().try_for_each(|it| tensor::make_raw(it, external))?;
     graph.node.iter_mut().try_for_each(|node| load_attributes(&mut node.attribute, external))
 }

@@ -122,6 +122,7 @@ pub(crate) fn make_raw(tensor: &mut TensorProto, external: &mut ExternalData) ->
             let codes = pack(&mut tensor.int32_data, size, |it| it as u64);
             repack(&codes, codes.len(), 8, 6)
         }
+        DType::Bool => pack(&mut tensor.int32_data, size, |it| u64::from(it != 0)),
         _ => pack(&mut tensor.int32_data, size, |it| it as u64),
     };
     Ok(())
@@ -133,8 +134,15 @@ pub(crate) fn array(tensor: &TensorProto) -> Result<Array, String> {
         let (dtype, data) = (dtype(tensor.data_type.into())?, &tensor.raw_data);
         let shape = shape(tensor)?;
         let count = shape.iter().product();
+        let elements = || match dtype {
+            // Kernels take a true value to be 1.
+            DType::Bool if data.iter().any(|&it| it > 1) => {
+                data.iter().map(|&it| u8::from(it != 0)).collect()
+            }
+            _ => repack(data, count, bits(dtype), 8),
+        };
         (data.len() == byte_count(dtype, count))
-            .then(|| Array::new(dtype, shape, repack(data, count, bits(dtype), 8)))
+            .then(|| Array::new(dtype, shape, elements()))
             .flatten()
             .ok_or_else(|| format!("{} bytes do not make {dtype}{:?}", data.len(), tensor.dims))
     };

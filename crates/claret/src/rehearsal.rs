@@ -13,7 +13,11 @@ use crate::value::Argument;
 use crate::{Device, Precision, Result, SessionOptions, Stats, Target, TensorView};
 
 /// Each distinct program and dimensions that a run on `inputs` would launch, in order.
-pub fn stages(compiler: &mut Compiler, inputs: &[Argument<'_>]) -> Result<Vec<Selection>> {
+pub fn stages(
+    compiler: &mut Compiler,
+    inputs: &[Argument<'_>],
+    interrupt: &dyn Fn() -> bool,
+) -> Result<Vec<Selection>> {
     let (first, _) = compiler.select(None, inputs, &[])?;
     if first.compiled.exit.next.is_none() {
         return Ok(vec![first]);
@@ -21,7 +25,7 @@ pub fn stages(compiler: &mut Compiler, inputs: &[Argument<'_>]) -> Result<Vec<Se
     let (host, target) = runtime::open(&Device::host()?, &SessionOptions::new())?;
     let (stand_ins, seen, stages) = Default::default();
     let mut rehearsal = Rehearsal { host, target, stand_ins, seen, stages };
-    Run::new(compiler, &mut rehearsal, Goal::HostOutputs, &|| false).model(inputs)?;
+    Run::new(compiler, &mut rehearsal, Goal::HostOutputs, interrupt).model(inputs)?;
     Ok(rehearsal.stages)
 }
 

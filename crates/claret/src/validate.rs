@@ -14,7 +14,8 @@ use crate::parallel::install;
 use crate::port::arrange;
 use crate::rehearsal;
 use crate::{
-    DType, Error, Model, Profile, Result, SessionOptions, Target, Tensor, TensorView, Workaround,
+    DType, Error, Model, Port, Profile, Result, SessionOptions, Target, Tensor, TensorView,
+    Workaround,
 };
 
 /// How a model would run on a target.
@@ -151,6 +152,7 @@ impl Model {
 impl SessionOptions {
     /// As [`Model::validate`], with these options.
     pub fn validate_smallest(&self, model: &Model, profile: &Profile) -> Result<Validation> {
+        Port::check_made_up(model.inputs())?;
         // What cannot be made is reported with the model's other obstacles, or as missing.
         let ones = model.inputs().iter().filter_map(|port| {
             let shape = port.extents()?.into_iter().map(|it| it.unwrap_or(1)).collect_vec();
@@ -190,7 +192,8 @@ impl SessionOptions {
         let mut compiler = Compiler::new(Source::Model(model.clone()), &target, &options)?;
         compiler.compile_ahead().map_err(by_node)?;
         let inputs = arrange(&compiler.inputs, inputs)?;
-        let selections = rehearsal::stages(&mut compiler, &inputs).map_err(by_node)?;
+        let selections =
+            rehearsal::stages(&mut compiler, &inputs, &*self.interrupt).map_err(by_node)?;
         let obstacles = selections.iter().flat_map(|Selection { compiled, dims }| {
             install(|| compiled.program.obstacles(&target, dims))
         });

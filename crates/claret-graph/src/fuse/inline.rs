@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use claret_kernel::index::{flatten, unflatten};
+use claret_kernel::index::{Role, flatten, unflatten};
 use claret_kernel::{Index, Var};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +19,10 @@ const MAX_MEMBERS: usize = 64;
 /// The most arithmetic that is repeated to save storing a tensor.
 const MAX_REPEATED_COST: usize = 4;
 
+/// The most times that a coordinate may be repeated in the indices of a group. Substituting one
+/// index into another multiplies that, so a chain of shuffles would grow exponentially.
+const MAX_REPEATS: usize = 256;
+
 /// One group for each stored tensor, in the graph's order.
 pub(super) fn gather_producers(graph: &mut Graph, max_tensors: usize) -> Vec<Group> {
     let mut pass = Pass {
@@ -28,6 +32,7 @@ pub(super) fn gather_producers(graph: &mut Graph, max_tensors: usize) -> Vec<Gro
         drafts: Vec::new(),
         uses: FxHashMap::default(),
         inlined: BTreeSet::new(),
+        repeats: FxHashMap::default(),
     };
     let outputs: FxHashSet<Tensor> = pass.graph.outputs().iter().copied().collect();
     for tensor in pass.graph.tensors().rev() {
@@ -85,6 +90,19 @@ struct Use {
     coords: Option<Vec<Index>>,
 }
 
+/// The most coordinates that any one index of `expr` mentions, counting repeats.
+fn repeats(expr: &Expr) -> usize {
+    let mentions = |index: &Index| {
+        let mut count = 0;
+        index.any_var(&mut |var| {
+            count += usize::from(var.role() == Role::Axis);
+            false
+        });
+        count
+    };
+    expr.parts().into_iter().flat_map(Expr::indices).map(mentions).max().unwrap_or(0).max(1)
+}
+
 /// A group that is still taking in producers.
 struct Draft {
     root: Tensor,
@@ -105,6 +123,8 @@ struct Pass<'a> {
     drafts: Vec<Draft>,
     uses: FxHashMap<Tensor, Vec<Use>>,
     inlined: BTreeSet<Tensor>,
+    /// For each group and source, a bound on the [`repeats`] in the coordinates that it is read at.
+    repeats: FxHashMap<(usize, Tensor), usize>,
 }
 
 impl Pass<'_> {
@@ -134,7 +154,7 @@ impl Pass<'_> {
                 self.drafts[group].over = Some(row);
                 self.drafts[group].reductions.push((tensor, at));
             }
-            _ => match self.graph.array(tensor) {
+            _ => match self.graph.fold_stored(tensor) {
                 Some(array) => self.graph.nodes[tensor.index()].op = Op::Constant(array),
                 None => self.start_group(tensor),
             },
@@ -145,7 +165,15 @@ impl Pass<'_> {
         let draft = &self.drafts[group];
         let sources = self.graph[tensor].op.reads().filter_map(Expr::source).unique();
         let added = sources.filter(|source| !draft.sources.contains(source)).count();
-        draft.origins.len() < MAX_MEMBERS && draft.sources.len() + added <= self.max_tensors
+        draft.origins.len() < MAX_MEMBERS
+            && draft.sources.len() + added <= self.max_tensors
+            && self.repeats_within(group, tensor) <= MAX_REPEATS
+    }
+
+    /// A bound on the [`repeats`] in the definition of `tensor`, once it is written into `group`.
+    fn repeats_within(&self, group: usize, tensor: Tensor) -> usize {
+        let own = self.graph[tensor].op.exprs().into_iter().map(repeats).max().unwrap_or(1);
+        own * self.repeats.get(&(group, tensor)).unwrap_or(&1)
     }
 
     fn should_inline(&self, tensor: Tensor, uses: &[(usize, &[Index])]) -> bool {
@@ -236,17 +264,18 @@ impl Pass<'_> {
                 Op::Attention(it) => !std::ptr::eq(expr, &it.score),
                 op => matches!(op, Op::Contract { .. } | Op::Custom(_)),
             };
-            self.note_uses(group, expr, tiled);
+            self.note_uses(group, root, expr, tiled);
         }
     }
 
     fn take_in(&mut self, group: usize, tensor: Tensor, body: &Expr) {
         self.drafts[group].sources.remove(&tensor);
         self.drafts[group].origins.push(self.graph[tensor].origin);
-        self.note_uses(group, body, false);
+        self.note_uses(group, tensor, body, false);
     }
 
-    fn note_uses(&mut self, group: usize, expr: &Expr, tiled: bool) {
+    fn note_uses(&mut self, group: usize, reader: Tensor, expr: &Expr, tiled: bool) {
+        let repeats = self.repeats_within(group, reader);
         for part in expr.parts() {
             let Some(source) = part.source() else { continue };
             let coords = match part.kind() {
@@ -254,6 +283,8 @@ impl Pass<'_> {
                 _ => None,
             };
             self.drafts[group].sources.insert(source);
+            let most = self.repeats.entry((group, source)).or_default();
+            *most = repeats.max(*most);
             self.uses.entry(source).or_default().push(Use { group, coords });
         }
     }

@@ -18,12 +18,20 @@ pub const MAX_ELEMENTS: i64 = 1 << 40;
 /// Past this size an extent's formula is refused: repeated products grow exponentially.
 const MAX_EXTENT_SIZE: usize = 512;
 
+/// How many times as many terms as its longest extent a shape's product may have. Each axis whose
+/// extent is a sum multiplies them.
+const MAX_EXPANSION: usize = 32;
+
 /// Checks that a tensor can have `shape`.
 pub fn check_shape(shape: &[Index]) -> Result<()> {
     let least = shape.iter().map(|extent| extent.range().low.max(1)).fold(1, i128::saturating_mul);
+    let terms = shape.iter().map(|it| (it.terms().len() + usize::from(it.offset() != 0)).max(1));
+    let expansion = terms.sorted().rev().skip(1).fold(1, usize::saturating_mul);
     let fault = if shape.len() > MAX_RANK {
         format!("a tensor of {} axes is over the limit of {MAX_RANK}", shape.len())
-    } else if shape.iter().any(|extent| extent.size() > MAX_EXTENT_SIZE) {
+    } else if expansion > MAX_EXPANSION
+        || shape.iter().any(|extent| extent.size() > MAX_EXTENT_SIZE)
+    {
         "a shape is too intricate to follow; give the model's inputs fixed shapes".into()
     } else if shape.iter().any(|extent| extent.is_below(0)) {
         format!("the shape {shape:?} has a negative extent")

@@ -33,6 +33,9 @@ pub fn top_k(
     largest: bool,
 ) -> Result<Sorted> {
     let from = check_axes(graph, x, &[axis])?;
+    if let dtype @ DType::Narrow(_) = graph[x].dtype {
+        return Err(super::Error::Type(format!("cannot order {dtype}; cast it first")));
+    }
     let fault = || format!("cannot take {k} elements along axis {axis} of {from:?}");
     require(graph, k.clone(), fault)?;
     require(graph, &from[axis] - k, fault)?;

@@ -185,6 +185,7 @@ fn batched_scan(node: &Node, proto: &NodeProto) -> Result<GraphProto> {
 pub(super) fn sequence_map(_: &Graph, node: &Node, proto: &NodeProto) -> Result<GraphProto> {
     let (body, length) = (node.graph("body")?, sequence(node)?.open()?.len());
     ensure!(body.input.len() == proto.input.len(), "the body must take each of its inputs");
+    crate::limits::check_copies(body, length).map_err(Fault::Invalid)?;
     let mut w = Writer::new(proto);
     let zero = w.int(0);
     let always = w.apply("Equal", &[&zero, &zero], vec![]);

@@ -111,6 +111,9 @@ fn kept_boxes(graph: &mut Graph, _: &Node, counted: &[Tensor]) -> Result<Vec<Ten
 /// then the flags of those places.
 fn count_distinct(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let (x, axis) = along_axis(graph, node)?;
+    if graph[x].dtype != DType::Bool {
+        ops::check_number(graph, &[x])?;
+    }
     let mut shape = graph[x].shape.clone();
     let length = shape.remove(axis);
     let keys = shape.iter().product::<Index>().as_constant().ok_or(Fault::NeedsShape(x))?;

@@ -20,23 +20,11 @@ fn tensors_are_read_from_typed_fields() {
     assert_eq!(read(DataType::Float, &[], floats).unwrap(), array("f32[] 1.5"));
     assert_eq!(read(DataType::Int8, &[2], ints(&[-1, 2])).unwrap(), array("i8[2] -1 2"));
     assert_eq!(read(DataType::Float16, &[1], ints(&[0x3c00])).unwrap(), array("f16[1] 1"));
+    let truths = TensorProto { raw_data: vec![0, 255].into(), ..Default::default() };
+    assert_eq!(read(DataType::Bool, &[2], truths).unwrap(), array("bool[2] 0 1"));
     assert_fails(read(DataType::Int32, &[1 << 30], ints(&[1])), "4 bytes do not make i32");
     assert_fails(read(DataType::Int32, &[1 << 62, 4], ints(&[])), "over the limit");
     assert_fails(read(DataType::Int32, &[-1], ints(&[])), "negative extent");
-}
-
-#[test]
-fn other_files_are_named() {
-    let cases: [(&[u8], &str); 5] = [
-        (b"", "is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
-        (b"\n<!DOCTYPE html><html>", "HTML page"),
-        (b"PK\x03\x04archive/data.pkl", "PyTorch checkpoint"),
-        (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
-    ];
-    for (data, message) in cases {
-        assert_fails(Model::from_bytes(data.into()), message);
-    }
 }
 
 #[test]

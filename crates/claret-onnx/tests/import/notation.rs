@@ -97,6 +97,24 @@ pub fn graph(inputs: &[(&str, &str)], weights: &[(&str, &str)], nodes: &[&str]) 
     }
 }
 
+pub fn subgraph(name: &str, body: &GraphProto) -> AttributeProto {
+    let (r#type, g) = (AttributeType::Graph.into(), Some(body.clone().into()));
+    AttributeProto { name: name.into(), r#type, g, ..Default::default() }
+}
+
+/// The function `local.name`, from `a` to `b`.
+pub fn function(name: &str, nodes: &[&str], defaults: &[&str]) -> FunctionProto {
+    FunctionProto {
+        name: name.into(),
+        domain: "local".into(),
+        input: names("a"),
+        output: names("b"),
+        node: nodes.iter().map(|it| node(it)).collect(),
+        attribute_proto: defaults.iter().map(|it| attribute(it)).collect(),
+        ..Default::default()
+    }
+}
+
 pub fn encode(graph: GraphProto, version: i64, functions: Vec<FunctionProto>) -> Vec<u8> {
     let opset_import = vec![OperatorSetIdProto { domain: String::new(), version }];
     ModelProto { graph: Some(graph), opset_import, functions, ..Default::default() }.encode_to_vec()

@@ -1,21 +1,9 @@
 //! Names, order, branches and functions.
 
-use claret_onnx::proto::{AttributeProto, AttributeType, FunctionProto};
+use claret_onnx::proto::FunctionProto;
 use claret_onnx::{Model, Pins};
 
 use crate::notation::*;
-
-fn function(name: &str, nodes: &[&str], defaults: &[&str]) -> FunctionProto {
-    FunctionProto {
-        name: name.into(),
-        domain: "local".into(),
-        input: names("a"),
-        output: names("b"),
-        node: nodes.iter().map(|it| node(it)).collect(),
-        attribute_proto: defaults.iter().map(|it| attribute(it)).collect(),
-        ..Default::default()
-    }
-}
 
 fn with_functions(nodes: &[&str], functions: Vec<FunctionProto>) -> Model {
     Model::from_bytes(encode(graph(&[("x", "f32[1]")], &[], nodes), 21, functions).into()).unwrap()
@@ -49,12 +37,7 @@ fn broken_graphs_are_explained() {
 
 #[test]
 fn a_known_branch_is_inlined() {
-    let branch = |name: &str, node| AttributeProto {
-        name: name.into(),
-        r#type: AttributeType::Graph.into(),
-        g: Some(graph(&[], &[], &[node]).into()),
-        ..Default::default()
-    };
+    let branch = |name, node| subgraph(name, &graph(&[], &[], &[node]));
     let mut graph = graph(&[("c", "bool[]"), ("x", "f32[1]")], &[], &["y = If(c)"]);
     graph.node[0].attribute =
         vec![branch("then_branch", "t = Neg(x)"), branch("else_branch", "t = Concat(x,x) axis=0")];
@@ -72,10 +55,24 @@ fn functions_take_attributes_and_defaults() {
 }
 
 #[test]
-fn a_function_that_calls_itself_is_refused() {
-    let model = with_functions(&["y = local.F(x)"], vec![function("F", &["b = local.F(a)"], &[])]);
-    assert_eq!(model.operator_counts()["local.F"], 2);
-    assert_fails(model.import(&Pins::default()), "does a function call itself?");
+fn a_call_may_not_have_more_inputs_than_its_function() {
+    let model = with_functions(&["y = local.F(x,x)"], vec![function("F", &["b = Neg(a)"], &[])]);
+    assert_fails(model.import(&Pins::default()), "has 2 inputs, and its function takes 1");
+}
+
+#[test]
+fn a_branch_may_list_its_initializers_as_inputs() {
+    let body = graph(&[("w", "f32[1]")], &[("w", "f32[1] 5")], &["t = Neg(w)"]);
+    let mut graph = graph(&[], &[("c", "bool[] 1")], &["y = If(c)"]);
+    graph.node[0].attribute = ["then_branch", "else_branch"].map(|it| subgraph(it, &body)).into();
+    assert_eq!(evaluate(&model(graph), &[]).unwrap(), [array("f32[1] -5")]);
+}
+
+#[test]
+fn nodes_bind_to_the_highest_opset_that_is_imported() {
+    let mut file = encode(graph(&[], &[("w", "f32[1]")], &["y = Neg(w)"]), 9, vec![]);
+    file.extend(encode(Default::default(), 13, vec![]));
+    assert_eq!(Model::from_bytes(file.into()).unwrap().opset(), 13);
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl<'e, 'k> Evaluator<'e, 'k> {
                 if self.can_branch(conditions, otherwise, mask) =>
             {
                 let width = if self.varies(expr) { lanes.0 } else { 1 };
-                let result = e.k.unset_variable(expr.dtype().vector(width));
+                let result = e.k.unset_variable(dtype.vector(width));
                 let side = |expr| result.set(self.clone().value(expr, mask).splat(width));
                 let chosen = e.test(lanes, &Mask::default().and(conditions, true));
                 e.k.branch(chosen, || side(then), || side(otherwise));

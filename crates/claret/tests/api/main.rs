@@ -2,6 +2,7 @@
 
 mod dynamic;
 mod errors;
+mod fuzzed;
 mod interop;
 mod memory;
 mod models;
