@@ -78,6 +78,8 @@ pub struct Compiler {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     user_pins: Pins,
+    /// The number of the present run.
+    run: u64,
     maker: Maker,
     first: Stage,
     later: LruCache<Entry, Stage>,
@@ -177,6 +179,7 @@ impl Compiler {
             user_pins: fix_dims(&mut inputs, options)?,
             inputs,
             outputs,
+            run: 0,
             maker: Maker {
                 source,
                 target,
@@ -192,6 +195,11 @@ impl Compiler {
 
     pub fn target(&self) -> &Target {
         &self.maker.target
+    }
+
+    /// Forgets what the last run showed about the shapes between its stages.
+    pub fn begin_run(&mut self) {
+        self.run += 1;
     }
 
     /// The time that importing and fusing have taken.
@@ -245,7 +253,8 @@ impl Compiler {
             None => self.inputs[at].sequence || self.inputs[at].optional,
             Some(entry) => at >= entry.known_arguments(),
         };
-        let mut run = Pinning::new(pins, (arguments, inherited), is_undeclared, &mut stage.habits);
+        let habits = stage.habits.of_run(self.run);
+        let mut run = Pinning::new(pins, (arguments, inherited), is_undeclared, habits);
         loop {
             let needs = match self.maker.import(stage, entry, &run.pins)? {
                 Import::Compiled(compiled) => match run.fit(&compiled)? {

@@ -14,14 +14,25 @@ use crate::value::Argument;
 use crate::{Result, TensorView};
 
 /// What a stage has learnt about the arguments that nothing declares: the results of control flow,
-/// and sequences.
+/// and sequences. It lasts for one run, or a result's bits would depend on the runs before.
 #[derive(Default)]
 pub struct Habits {
-    /// By argument and rank, the extents that have never varied. Code is made for those, and the
-    /// others are symbolic.
+    run: u64,
+    /// By argument and rank, the extents that were constants where they were made, and have not
+    /// varied. Code is made for those, and the others are symbolic.
     extents: FxHashMap<(usize, usize), Vec<Option<usize>>>,
     /// The sequences whose items are used.
     opened: BTreeSet<usize>,
+}
+
+impl Habits {
+    /// The habits of the run with this number.
+    pub fn of_run(&mut self, run: u64) -> &mut Self {
+        if self.run != run {
+            *self = Self { run, ..Self::default() };
+        }
+        self
+    }
 }
 
 /// The arguments of one run of a stage, and what has been pinned of them.
@@ -65,7 +76,7 @@ impl<'a, 'r> Pinning<'a, 'r> {
             pins.forms.insert(at, form);
         }
         for &(input, owner) in &owners {
-            let shape = inputs[input].shape.iter().copied().map(Some);
+            let shape = inputs[input].constant_extents();
             let usual = habits.extents.entry((owner, shape.len()));
             let usual = usual.or_insert_with(|| shape.clone().collect());
             usual.iter_mut().zip(shape).for_each(|(it, now)| *it = now.filter(|_| *it == now));

@@ -38,6 +38,7 @@ impl<'s> Run<'s> {
         goal: Goal<'s>,
         interrupt: &'s dyn Fn() -> bool,
     ) -> Self {
+        compiler.begin_run();
         runtime.begin_run();
         let (profile, used, programs) = Default::default();
         Self { compiler, runtime, goal, interrupt, profile, used, programs }
@@ -45,7 +46,15 @@ impl<'s> Run<'s> {
 
     /// The model's outputs, unless the goal is to write them into given tensors.
     pub fn model(&mut self, inputs: &[Argument<'_>]) -> Result<Vec<Value>> {
-        self.block(None, inputs, &[])
+        let mut outputs = self.block(None, inputs, &[])?;
+        // An output may be another run's input, which must not be told from one of equal values.
+        let tensors = outputs.iter_mut().flat_map(|value| match value {
+            Value::Absent => &mut [],
+            Value::Tensor(tensor) => std::slice::from_mut(tensor),
+            Value::Sequence(items) => &mut items[..],
+        });
+        tensors.for_each(|tensor| tensor.mark_constant_axes([]));
+        Ok(outputs)
     }
 
     /// The results of the block that starts at `entry`, or else of the model.
@@ -87,11 +96,22 @@ impl<'s> Run<'s> {
         if is_last && matches!(self.goal, Goal::Into(_)) {
             return Ok((selection, Vec::new()));
         }
-        let tensor = |source: &Source| match source {
-            Source::Known(it) => Tensor::from_bytes(it.dtype(), it.shape(), it.data()),
-            Source::Input(at) => inputs[*at].to_tensor(),
-            Source::Output(at) => Ok(outputs[*at].clone()),
-            Source::Absent | Source::Sequence(..) => unreachable!("sequences hold tensors"),
+        let graph = selection.compiled.program.graph();
+        let tensor = |source: &Source| -> Result<Tensor> {
+            let (mut tensor, node) = match *source {
+                Source::Known(ref it) => {
+                    (Tensor::from_bytes(it.dtype(), it.shape(), it.data())?, None)
+                }
+                Source::Input(at) => (inputs[at].to_tensor()?, Some(graph.inputs()[at])),
+                Source::Output(at) => (outputs[at].clone(), Some(graph.outputs()[at])),
+                Source::Absent | Source::Sequence(..) => unreachable!("sequences hold tensors"),
+            };
+            let is_constant = |axis: usize| {
+                node.is_none_or(|node| graph[node].shape[axis].as_constant().is_some())
+            };
+            let axes = 0..tensor.shape().len();
+            tensor.mark_constant_axes(axes.map(is_constant));
+            Ok(tensor)
         };
         let value = |source: &Source| match source {
             Source::Absent => Ok(Value::Absent),
@@ -191,6 +211,12 @@ impl<'s> Run<'s> {
             return Err(invalid(call, format!("cannot stack {first} and {other}")));
         }
         let shape = [&[items.len()], first.shape()].concat();
+        let is_constant = |axis| {
+            items
+                .iter()
+                .all(|it| TensorView::from(it).constant_extents().nth(axis).flatten().is_some())
+        };
+        let marks = (0..first.shape().len()).map(is_constant).collect_vec();
         while items.len() > 1 && !items[0].is_empty() {
             let join = |pair: &[Tensor]| {
                 let [a, b] = pair else { return Ok(pair[0].clone()) };
@@ -199,7 +225,9 @@ impl<'s> Run<'s> {
             };
             items = items.chunks(2).map(join).try_collect()?;
         }
-        Ok(items.swap_remove(0).with_shape(shape))
+        let mut stack = items.swap_remove(0).with_shape(shape);
+        stack.mark_constant_axes([false].into_iter().chain(marks));
+        Ok(stack)
     }
 }
 

@@ -59,6 +59,8 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     storage: Arc<Storage>,
+    /// Between the stages of a run, a bit for each axis whose extent was compiled in.
+    constant_axes: u64,
 }
 
 /// The bytes that the elements take up.
@@ -72,7 +74,7 @@ pub(crate) fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
 
 impl Tensor {
     pub(crate) fn from_storage(dtype: DType, shape: Vec<usize>, storage: Storage) -> Self {
-        Self { dtype, shape, storage: Arc::new(storage) }
+        Self { dtype, shape, storage: Arc::new(storage), constant_axes: 0 }
     }
 
     fn filled(
@@ -170,6 +172,12 @@ impl Tensor {
     /// The same memory as another shape of as many elements.
     pub(crate) fn with_shape(self, shape: Vec<usize>) -> Self {
         Self { shape, ..self }
+    }
+
+    /// Notes, for each axis, whether its extent was compiled in.
+    pub(crate) fn mark_constant_axes(&mut self, marks: impl IntoIterator<Item = bool>) {
+        let bits = marks.into_iter().zip(0..u64::BITS).map(|(mark, axis)| u64::from(mark) << axis);
+        self.constant_axes = bits.sum();
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -304,6 +312,13 @@ impl<'a> TensorView<'a> {
             Data::Tensor(tensor) => Some(tensor.storage()),
             Data::Bytes(_) => None,
         }
+    }
+
+    /// For each axis, its extent if the stage that made the tensor had that compiled in.
+    pub(crate) fn constant_extents(self) -> impl ExactSizeIterator<Item = Option<usize>> + Clone {
+        let marks = if let Data::Tensor(tensor) = self.data { tensor.constant_axes } else { 0 };
+        let is_marked = move |axis| marks.unbounded_shr(axis as u32) & 1 == 1;
+        self.shape.iter().enumerate().map(move |(axis, &extent)| is_marked(axis).then_some(extent))
     }
 
     /// Calls `read` with the bytes, fetched from their device if they are on one.

@@ -84,9 +84,27 @@ pub fn node(text: &str) -> NodeProto {
     }
 }
 
+/// A subgraph attribute that takes `inputs` and gives `outputs`.
+#[allow(dead_code, reason = "it serves the runtime's tests")]
+pub fn body(name: &str, inputs: &str, nodes: Vec<NodeProto>, outputs: &str) -> AttributeProto {
+    let untyped = |name| ValueInfoProto { name, r#type: None };
+    let [input, output] = [inputs, outputs].map(|it| names(it).into_iter().map(untyped).collect());
+    let g = Some(GraphProto { node: nodes, input, output, ..Default::default() }.into());
+    AttributeProto {
+        name: name.into(),
+        r#type: AttributeType::Graph.into(),
+        g,
+        ..Default::default()
+    }
+}
+
+pub fn nodes(texts: &[&str]) -> Vec<NodeProto> {
+    texts.iter().map(|it| node(it)).collect()
+}
+
 /// A graph whose outputs are those of its last node.
 pub fn graph(inputs: &[(&str, &str)], weights: &[(&str, &str)], nodes: &[&str]) -> GraphProto {
-    let node: Vec<_> = nodes.iter().map(|it| node(it)).collect();
+    let node = self::nodes(nodes);
     let output = |name: &String| ValueInfoProto { name: name.clone(), r#type: None };
     GraphProto {
         input: inputs.iter().map(|(name, text)| input(name, text)).collect(),

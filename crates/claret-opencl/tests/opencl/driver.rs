@@ -139,6 +139,19 @@ fn kernels_that_differ_only_in_name_are_built_once() {
 }
 
 #[test]
+fn only_the_latest_kernels_are_kept() {
+    for like in contexts() {
+        let context = Context::new(like.device(), None).unwrap();
+        let kernels = Vec::from_iter((2..520).map(|factor| ramp("ramp", factor)));
+        let first = build(&context, &[&kernels[0]]).remove(0);
+        build(&context, &Vec::from_iter(&kernels[1..]));
+        let built = Mutex::new(0);
+        context.build(&[&kernels[0]], &|_, total| *built.lock().unwrap() = total).unwrap();
+        assert_eq!((*built.lock().unwrap(), run_ramp(&context, &first)), (1, [1, 3, 5]));
+    }
+}
+
+#[test]
 fn a_failed_build_names_the_kernel() {
     for context in contexts() {
         let k = Builder::new("writes its input", [1; 3]);

@@ -3,7 +3,7 @@
 use claret::{Session, Tensor, Value};
 use claret_onnx::proto::*;
 
-use crate::notation::{array, encode, graph, input, names, node};
+use crate::notation::{array, body, encode, graph, input, names, nodes};
 use crate::{floats, sessions};
 
 fn tensor(text: &str) -> Tensor {
@@ -19,23 +19,6 @@ fn run(session: &Session, inputs: &[&str]) -> claret::Result<Vec<String>> {
     let inputs: Vec<_> = inputs.iter().map(|it| tensor(it)).collect();
     let names = session.inputs().iter().map(|port| &port.name);
     Ok(session.run(names.zip(&inputs))?.into_vec().iter().map(text).collect())
-}
-
-/// A subgraph attribute that takes `inputs` and gives `outputs`.
-fn body(name: &str, inputs: &str, nodes: Vec<NodeProto>, outputs: &str) -> AttributeProto {
-    let untyped = |name| ValueInfoProto { name, r#type: None };
-    let [input, output] = [inputs, outputs].map(|it| names(it).into_iter().map(untyped).collect());
-    let g = Some(GraphProto { node: nodes, input, output, ..Default::default() }.into());
-    AttributeProto {
-        name: name.into(),
-        r#type: AttributeType::Graph.into(),
-        g,
-        ..Default::default()
-    }
-}
-
-fn nodes(texts: &[&str]) -> Vec<NodeProto> {
-    texts.iter().map(|it| node(it)).collect()
 }
 
 fn open(graph: GraphProto) -> Vec<Session> {
