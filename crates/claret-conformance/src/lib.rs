@@ -16,7 +16,7 @@ pub use memory::{
 };
 pub use operations::{
     check_each_operation, check_hot_math, check_narrowing, check_operations, check_operations_on,
-    check_tautologies,
+    check_some_operations, check_tautologies,
 };
 
 /// Legalises a kernel and runs it on a grid of groups, with the bytes of each buffer argument

@@ -1,10 +1,11 @@
 //! Every scalar operation, on every type and on vectors, against [`Scalar`].
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use claret_kernel::ir::IndexOp;
 use claret_kernel::{
-    BinaryOp, Builder, DType, Scalar, Target, Type, UnaryOp, Value, legalize, verify,
+    BinaryOp, Builder, DType, Kernel, Scalar, Target, Type, UnaryOp, Value, legalize, verify,
 };
 
 use crate::{Run, decode, dtypes, encode, poison};
@@ -48,6 +49,31 @@ pub fn check_each_operation(run: Run<'_>, target: &Target, ty: Type) {
     let (cases, pairs) = (cases(ty.dtype, target), edge_pairs(ty.dtype));
     let faults: Vec<_> = cases.chunks(1).flat_map(|case| compare(run, ty, case, &pairs)).collect();
     assert!(faults.is_empty(), "on {}:\n{}", target.name, faults.join("\n"));
+}
+
+/// As [`check_operations`], leaving out each operation whose kernel is not `wanted`. This is for a
+/// back end that takes only some. Gives the number that were checked.
+pub fn check_some_operations(
+    run: Run<'_>,
+    target: &Target,
+    wanted: impl Fn(&Kernel) -> bool,
+) -> usize {
+    let (mut faults, mut count) = (Vec::new(), 0);
+    for dtype in dtypes(target) {
+        let mut cases = cases(dtype, target);
+        cases.retain(|case| {
+            let verdict = Cell::new(false);
+            let judge: Run<'_> = &|kernel, _, _, _| verdict.set(wanted(kernel));
+            compare(judge, dtype.into(), &[*case], &edge_pairs(dtype)[..1]);
+            verdict.get()
+        });
+        for lanes in [1, 4] {
+            faults.extend(compare(run, dtype.vector(lanes), &cases, &edge_pairs(dtype)));
+        }
+        count += cases.len();
+    }
+    assert!(faults.is_empty(), "on {}:\n{}", target.name, faults.join("\n"));
+    count
 }
 
 /// As [`check_operations`], for one type.

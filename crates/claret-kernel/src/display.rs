@@ -102,7 +102,7 @@ impl Display for Stmt {
                 write!(f, "[{}] {sign} wide_mma_{}", list(&wide.sums), lower(wide.atom))?;
                 wide.steps.iter().try_for_each(|(a, b)| write!(f, " ([{}], {b})", list(a)))
             }
-            Self::WideMmaWait(sums) => write!(f, "wide_mma_wait [{}]", list(sums)),
+            Self::WideMmaWait(pending) => write!(f, "wide_mma_wait {pending}"),
             Self::Panel(panel) => {
                 let Panel { a, b, c, rows, depth, columns, accumulate } = &**panel;
                 write!(f, "panel {rows} x {columns} x {depth}: ({c}) = ({a}) * ({b})")?;

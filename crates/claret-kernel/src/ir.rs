@@ -430,9 +430,10 @@ pub enum Stmt {
     },
     /// Collective over a sub-group of 128: starts the products that [`WideMma`] describes.
     WideMma(Box<WideMma>),
-    /// Collective over a sub-group of 128: waits for every `WideMma`. Until then nothing may touch
-    /// their sums, which are these, or write the local memory that they read.
-    WideMmaWait(Vec<VariableId>),
+    /// Collective over a sub-group of 128: waits until at most this many of the latest `WideMma`
+    /// are unfinished. Until one is, only others may touch its sums, and nothing may write the
+    /// local memory that it reads.
+    WideMmaWait(u32),
     /// One work-item multiplies matrices in memory: `c = a·b`, or `c += a·b` if `accumulate`.
     Panel(Box<Panel>),
 }
@@ -457,10 +458,12 @@ pub struct WideMma {
 impl WideMma {
     /// Work-items that share one instruction.
     pub const LANES: u32 = 128;
+    /// The steps that one row of `B` holds.
+    pub const STEPS: u32 = 4;
 
     /// The elements of `k` that `B` holds for each column.
     pub fn row_length(atom: MmaAtom) -> u32 {
-        4 * atom.depth()
+        Self::STEPS * atom.depth()
     }
 }
 

@@ -31,6 +31,8 @@ pub enum UnaryOp {
     Sqrt,
     Exp,
     Exp2,
+    /// As `Exp2`, but a result below the normal range may be zero. That is one instruction on a GPU.
+    Exp2Normal,
     Exp10,
     Log,
     Log2,
@@ -55,6 +57,13 @@ pub enum UnaryOp {
 }
 
 impl UnaryOp {
+    /// Whether it needs a device's maths library, being neither an instruction nor a polynomial.
+    pub fn is_library(self) -> bool {
+        use UnaryOp::*;
+        matches!(self, Exp10 | Log | Log2 | Log10 | Expm1 | Log1p | Sin | Cos | Tan)
+            || matches!(self, Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh)
+    }
+
     /// The result's type, or `None` if the operation is not defined on `operand`.
     pub fn result(self, operand: DType) -> Option<DType> {
         match self {
@@ -274,7 +283,7 @@ impl Scalar {
             Round => float(f64::round_ties_even),
             Sqrt => float(f64::sqrt),
             Exp => float(libm::exp),
-            Exp2 => float(libm::exp2),
+            Exp2 | Exp2Normal => float(libm::exp2),
             Exp10 => float(libm::exp10),
             Log => float(libm::log),
             Log2 => float(libm::log2),

@@ -368,7 +368,7 @@ impl<'a> Verifier<'a> {
                 results.iter().try_for_each(|&result| self.define_as(result, DType::F32))
             }
             Stmt::WideMma(wide) => self.wide_mma(wide),
-            Stmt::WideMmaWait(sums) => self.wide_sums(sums),
+            Stmt::WideMmaWait(_) => self.sub_group(WideMma::LANES),
             Stmt::Panel(panel) => self.panel(panel),
         }
     }

@@ -353,6 +353,7 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
         target.shuffle_width = Some(32);
     }
     if capability >= 80 {
+        device.dialect.whole_ptx = true;
         target.async_copy = true;
         target.mma = vec![MmaAtom::Tf32, MmaAtom::F16];
         target.wide_mma = capability == 90;

@@ -1,5 +1,6 @@
-//! claret's OpenCL back end: a [printer](print()) from the kernel IR to OpenCL C, and the driver
-//! interface that builds and runs it. The OpenCL loader is found at run time.
+//! claret's OpenCL back end: printers from the kernel IR to [OpenCL C](print()) and
+//! [PTX](print_ptx), and the driver interface that builds and runs them.
+//! The OpenCL loader is found at run time.
 //!
 //! ```no_run
 //! use claret_kernel::{Builder, DType};
@@ -19,6 +20,7 @@
 //! # Ok::<(), claret_opencl::Error>(())
 //! ```
 
+mod build;
 mod cache;
 mod context;
 mod device;
@@ -27,13 +29,16 @@ mod error;
 mod print;
 mod probe;
 mod profile;
+mod ptx;
 mod text;
 
+pub use build::Progress;
 pub use cache::{CacheUsage, KernelCache};
-pub use context::{Context, Progress};
+pub use context::Context;
 pub use device::{Capabilities, Device, Threading, devices};
 pub use driver::{Buffer, ForeignQueue, Launch, Mapping, Program, Queue, Staging, is_inherited};
 pub use error::{Error, Result};
-pub use print::{Dialect, Language, SubGroups, extensions, function_name, print};
+pub use print::{Dialect, Language, SubGroups, extensions, function_name, legal, print};
 pub use profile::Profile;
+pub use ptx::print_ptx;
 pub use text::read_text;

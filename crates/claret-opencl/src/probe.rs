@@ -5,9 +5,9 @@
 
 use claret_kernel::DType::{Bool, F16, F32, I32, U16, U32};
 use claret_kernel::ir::{MmaAtom, Stmt, WideMma};
-use claret_kernel::{BinaryOp, Buffer, Builder, Kernel, UnaryOp, Value, legalize};
+use claret_kernel::{BinaryOp, Buffer, Builder, Kernel, Scalar, UnaryOp, Value};
 
-use crate::{Context, Error, Result, print};
+use crate::{Context, Error, Result};
 
 const ITEMS: u32 = MmaAtom::LANES;
 
@@ -16,33 +16,40 @@ const INPUT: u16 = 4 * ITEMS as u16;
 
 /// Takes from the context's device each undocumented capability that fails its probe.
 pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
-    if context.device.dialect.ptx.is_some() && !passes(context, &scalar_instructions())? {
+    // PTX inside OpenCL C comes first. It serves the kernels that have no PTX of their own.
+    let whole_ptx = std::mem::take(&mut context.device.dialect.whole_ptx);
+    if context.device.dialect.ptx.is_some() && !passes(context, &[&scalar_instructions()])? {
         context.device.dialect.ptx = None;
         context.device.target.shuffle_width = None;
     }
-    if context.device.dialect.sub_groups.is_some() && !passes(context, &sub_groups())? {
+    if context.device.dialect.sub_groups.is_some() && !passes(context, &[&sub_groups()])? {
         context.device.target.shuffle_width = None;
     }
     let has_ptx = context.device.dialect.ptx.is_some();
-    if context.target().async_copy && !(has_ptx && passes(context, &async_copy())?) {
+    if context.target().async_copy && !(has_ptx && passes(context, &[&async_copy()])?) {
         context.device.target.async_copy = false;
     }
+    context.device.dialect.whole_ptx = whole_ptx && has_ptx;
+    if whole_ptx && !(has_ptx && passes(context, &[&async_copy(), &follower()])?) {
+        context.device.dialect.whole_ptx = false;
+    }
+    context.device.target.wide_mma &= context.device.dialect.whole_ptx;
     for atom in context.target().mma.clone() {
-        if !(has_ptx && passes(context, &matrix_product(atom))?) {
+        if !(has_ptx && passes(context, &[&matrix_product(atom)])?) {
             context.device.target.mma.retain(|&other| other != atom);
         }
     }
     if context.target().wide_mma {
         let atoms = context.target().mma.clone();
         let passed: Vec<_> =
-            atoms.iter().map(|&it| passes(context, &wide_product(it))).collect::<Result<_>>()?;
+            atoms.iter().map(|&it| passes(context, &[&wide_product(it)])).collect::<Result<_>>()?;
         context.device.target.wide_mma = !atoms.is_empty() && !passed.contains(&false);
     }
     // The compiler may keep a little of the hardware's local memory for itself.
     let (claimed, reported) = (context.target().local_memory, context.device.reported_local_memory);
     for smaller in [claimed.saturating_sub(1 << 10).max(reported), reported] {
         let bytes = context.target().local_memory;
-        if bytes <= reported || passes(context, &local_memory(bytes))? {
+        if bytes <= reported || passes(context, &[&local_memory(bytes)])? {
             break;
         }
         context.device.target.local_memory = smaller;
@@ -52,8 +59,9 @@ pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-fn passes(context: &mut Context, probe: &Kernel) -> Result<bool> {
-    let fault = fault(context, probe)?;
+/// Whether one probe passes, or a chain of them.
+fn passes(context: &mut Context, chain: &[&Kernel]) -> Result<bool> {
+    let (fault, probe) = (fault(context, chain)?, chain[chain.len() - 1]);
     if !fault.is_empty() {
         tracing::warn!("{} failed {}: {fault}", context.target().name, probe.name);
         context.device.failed_probes.push(format!("{}: {fault}", probe.name));
@@ -62,12 +70,12 @@ fn passes(context: &mut Context, probe: &Kernel) -> Result<bool> {
 }
 
 /// What went wrong with the probe; empty if nothing did.
-fn fault(context: &Context, probe: &Kernel) -> Result<String> {
-    let key = ("verdict", print(&[&legalize(probe, context.target())], context.device.dialect));
+fn fault(context: &Context, chain: &[&Kernel]) -> Result<String> {
+    let key = ("verdict", context.source_of(chain)?);
     if let Some(fault) = context.cache.get(&key) {
         return Ok(String::from_utf8_lossy(&fault).into());
     }
-    let fault = match run(context, probe) {
+    let fault = match run(context, chain) {
         Ok(true) => String::new(),
         Ok(false) => "it gave wrong numbers".into(),
         Err(error @ Error::Build { .. }) => error.to_string(),
@@ -83,17 +91,26 @@ fn counting() -> Vec<u8> {
     (0..INPUT).flat_map(|i| f32::from(i).to_le_bytes()).collect()
 }
 
-fn run(context: &Context, probe: &Kernel) -> Result<bool> {
-    let counting = counting();
-    let mut right = vec![0; probe.group_items() as usize];
-    let (input, output) = (context.buffer(counting.len())?, context.buffer(right.len())?);
-    let mut launch = context.build(&[probe], &|_, _| ())?[0].launch()?;
-    launch.set_buffer(0, &input)?;
-    launch.set_buffer(1, &output)?;
-    let queue = context.queue()?;
-    queue.write(&input, 0, &counting)?;
-    queue.write(&output, 0, &right)?;
-    queue.launch(&launch, [1; 3])?;
+fn run(context: &Context, chain: &[&Kernel]) -> Result<bool> {
+    let (queue, mut right) = (context.queue()?, vec![0; chain[0].group_items() as usize]);
+    let filled = |bytes: &[u8]| {
+        context
+            .buffer(bytes.len())
+            .and_then(|buffer| queue.write(&buffer, 0, bytes).map(|()| buffer))
+    };
+    let (input, output) = (filled(&counting())?, filled(&right)?);
+    let mut launch = context.build_chains(&[chain], &|_, _| ())?[0].launch()?;
+    for position in 0..chain.len() {
+        launch.set_buffer(2 * position, &input)?;
+        launch.set_buffer(2 * position + 1, &output)?;
+    }
+    let mut groups = 1;
+    if chain.len() > 1 {
+        launch.set_buffer(2 * chain.len(), &filled(&0_u32.to_le_bytes())?)?;
+        (0..chain.len()).try_for_each(|at| launch.set_param(at, Scalar::int(U32, 1)))?;
+        groups = context.target().compute_units;
+    }
+    queue.launch(&launch, [groups, 1, 1])?;
     queue.read(&output, 0, &mut right)?;
     Ok(right.iter().all(|&byte| byte == 1))
 }
@@ -119,6 +136,16 @@ fn scalar_instructions() -> Kernel {
         let rounded = (input.at(item).load() + 1.0001).cast(F16).cast(F32);
         rounded.max(4.0).shuffle(item ^ 5, ITEMS).eq(((item ^ 5) + 1).max(4).cast(F32))
     })
+}
+
+/// In a chain, passes on what the probe before it stored.
+fn follower() -> Kernel {
+    let k = Builder::new("probe_chain", [ITEMS, 1, 1]);
+    let (_input, output, item) = (k.input(F32), k.output(Bool), k.local_id(0));
+    let stored = output.at(item ^ 1).load();
+    k.barrier();
+    output.at(item).store(stored);
+    k.finish()
 }
 
 /// No specification says that neighbouring work-items share a sub-group.
@@ -185,9 +212,9 @@ fn wide_product(atom: MmaAtom) -> Kernel {
         let variables = [(); 8].map(|()| k.variable(k.constant(1f32)));
         let (sums, b) =
             (variables.map(|it| it.id()).to_vec(), tile.at(k.int(depth as i32)).address());
-        let wide = WideMma { atom, sums: sums.clone(), steps: vec![(a, b)], accumulate: true };
+        let wide = WideMma { atom, sums, steps: vec![(a, b)], accumulate: true };
         k.push(Stmt::WideMma(wide.into()));
-        k.push(Stmt::WideMmaWait(sums));
+        k.push(Stmt::WideMmaWait(0));
         (0..).zip(variables).fold(k.constant(true), |right, (register, got)| {
             let j = item % 4 * 2 + (register / 4 * 8 + register % 2);
             let sum = i(register / 2 % 2) * (j * depth + (depth..2 * depth).sum::<i64>()) + 1;

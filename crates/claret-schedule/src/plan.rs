@@ -19,6 +19,9 @@ const NARROW_LIMIT: f64 = (1 << 30) as f64;
 /// The length of a cache that its kernels are made for.
 const CACHE_LENGTH: i64 = 480;
 
+/// About how many operations a GPU does in the time that it moves a byte.
+const FLOPS_PER_BYTE: u64 = 32;
+
 /// A buffer of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Slot {
@@ -60,6 +63,11 @@ pub struct Step {
     pub flops: u64,
     /// The size of the tensors that it reads and writes.
     pub bytes: u64,
+    /// The number of work-groups with each dimension rounded up to a power of two, so that what is
+    /// chosen by it holds for a range of sizes.
+    pub most_groups: u64,
+    /// The bytes that would take as long to move as the step takes to run, at those dimensions.
+    pub load: u64,
 }
 
 /// The configs of a kernel. All of them give right results.
@@ -132,6 +140,11 @@ impl Program {
         let kernel = |&it: &Variant| self.tasks[it.0].0.is_active(dims).then(|| self.kernel(it));
         let kernels: Vec<_> =
             variants.par_iter().map(|it| kernel(it).transpose()).collect::<Result<_, _>>()?;
+        let rounded = self
+            .nominal(dims)
+            .iter()
+            .map(|&it| (it as u64).next_power_of_two() as i64)
+            .collect_vec();
         let step = |call: &Call| {
             let (task, generated) = (&self.tasks[call.task].0, kernels[call.task].as_ref()?);
             Some(Step {
@@ -144,7 +157,9 @@ impl Program {
                 choice: choices[call.task].clone(),
                 origins: call.origins.clone(),
                 flops: task.flops(dims),
-                bytes: task.operands.iter().map(|operand| operand.bytes(dims) as u64).sum(),
+                bytes: task.bytes(dims),
+                most_groups: generated.groups.at(&rounded) as u64,
+                load: task.bytes(&rounded).saturating_add(task.flops(&rounded) / FLOPS_PER_BYTE),
             })
         };
         let graph = self.graph();

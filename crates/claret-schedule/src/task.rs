@@ -6,7 +6,7 @@
 use claret_graph::fuse::{Rows, Store, extents, volume};
 use claret_graph::{Attention, Axes, Expr, Kind, Launch, Tensor};
 use claret_kernel::index::{Factor, Role, flatten_in, unflatten};
-use claret_kernel::{DType, Index, Var};
+use claret_kernel::{BinaryOp, DType, Index, Var};
 use itertools::Itertools;
 
 use crate::tile::Atom;
@@ -115,6 +115,23 @@ impl Task {
         };
         let indices = self.parts().into_iter().flat_map(Expr::indices).cloned();
         self.operands.iter().map(Operand::count).chain(loops).chain(indices).unique().collect()
+    }
+
+    /// Whether it calls a function that a device has only in its maths library.
+    pub fn calls_library(&self) -> bool {
+        self.parts().iter().any(|part| match part.kind() {
+            Kind::Unary(op, _) => op.is_library(),
+            Kind::Binary(op, a, _) => {
+                a.dtype().is_float() && matches!(op, BinaryOp::Pow | BinaryOp::Rem)
+            }
+            _ => false,
+        })
+    }
+
+    /// The size of the tensors that it reads and writes.
+    pub fn bytes(&self, dims: &[i64]) -> u64 {
+        let bytes = self.operands.iter().map(|operand| operand.bytes(dims));
+        bytes.fold(0, u128::saturating_add).try_into().unwrap_or(u64::MAX)
     }
 
     /// Multiplications and additions in the anchor.

@@ -1,6 +1,6 @@
 //! The stages of compilation, as text.
 
-use claret_kernel::{legalize, verify};
+use claret_kernel::verify;
 use claret_schedule::{Plan, Slot, Step};
 use itertools::Itertools;
 
@@ -84,7 +84,9 @@ fn source(plan: &Plan, device: &Device) -> Result<String> {
         ));
     };
     let claret_opencl::Device { target, dialect, .. } = &device.description;
-    let legal = |step: &Step| verify(&step.kernel, target).map(|_| legalize(&step.kernel, target));
+    let legal = |step: &Step| {
+        verify(&step.kernel, target).map(|_| claret_opencl::legal(&step.kernel, target))
+    };
     let kernels: Vec<_> = distinct(plan).map(legal).try_collect()?;
     Ok(claret_opencl::print(&kernels.iter().collect_vec(), *dialect))
 }

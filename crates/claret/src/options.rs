@@ -39,6 +39,7 @@ pub struct SessionOptions {
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
     pub(crate) interrupt: Arc<dyn Fn() -> bool + Send + Sync>,
     pub(crate) target: Option<Target>,
+    pub(crate) chains: bool,
     pub(crate) poison: bool,
     pub(crate) config: usize,
     /// `None` stands for the table at the default path.
@@ -55,6 +56,7 @@ impl Default for SessionOptions {
             progress: Arc::new(|_| ()),
             interrupt: Arc::new(|| false),
             target: None,
+            chains: true,
             poison: false,
             config: 0,
             tuning: None,
@@ -127,6 +129,12 @@ impl SessionOptions {
         Ok(Box::new(move |problem, all| {
             all.iter().position(|it| tuned.get(problem) == Some(it)).unwrap_or(untuned % all.len())
         }))
+    }
+
+    /// Whether small kernels share launches where the device allows it, to test both ways.
+    #[doc(hidden)]
+    pub fn chains(self, chains: bool) -> Self {
+        Self { chains, ..self }
     }
 
     /// Fills outputs and activations with NaN before each run, to show what kernels fail to write.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use claret_kernel::{Kernel, legalize, workarounds};
+use claret_kernel::{Kernel, workarounds};
 use claret_opencl::{Capabilities, Dialect, extensions};
 use claret_schedule::{Image, Plan, Slot};
 use itertools::Itertools;
@@ -227,7 +227,8 @@ impl SessionOptions {
         }
         let steps = stages.iter().flat_map(|stage| &stage.plan.steps);
         let steps = steps.unique_by(|step| step.id).collect_vec();
-        let legal = steps.par_iter().map(|step| (step.id, legalize(&step.kernel, &target)));
+        let legal =
+            steps.par_iter().map(|step| (step.id, claret_opencl::legal(&step.kernel, &target)));
         let kernels: Vec<_> = install(|| legal.collect());
         Ok(Validation {
             extensions: kernels.iter().flat_map(|(_, it)| extensions(it, dialect)).collect(),

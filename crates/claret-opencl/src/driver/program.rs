@@ -1,6 +1,6 @@
 //! Built programs, and the kernels in them.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -16,7 +16,9 @@ use claret_kernel::{DType, Kernel};
 
 use super::platform::text;
 use super::{DeviceId, Handle, Launch, RawContext, named};
-use crate::{Error, Result, function_name};
+use crate::print::name_of;
+use crate::ptx::CHAIN_ITEMS;
+use crate::{Error, Result};
 
 /// A built `cl_program`, which may hold several kernels.
 #[derive(Clone, Debug)]
@@ -34,35 +36,33 @@ impl Module {
         label: &str,
     ) -> Result<Self> {
         let made = create_program_with_source(context.handle.raw, &[source]);
-        let module = Self::new(context, named("clCreateProgramWithSource", made)?);
-        match module.build(options) {
-            // Drivers differ in the code that they give for a kernel they refuse.
-            Err(error @ Error::Call { code, .. }) => {
-                let (raw, device) = (module.handle.raw, context.device.raw());
-                let log = text(get_program_build_data(raw, device, CL_PROGRAM_BUILD_LOG));
-                let refused = code == CL_BUILD_PROGRAM_FAILURE || !log.is_empty();
-                Err(if refused { Error::Build { kernel: label.into(), log } } else { error })
-            }
-            built => built.map(|()| module),
-        }
+        Self::build(context, named("clCreateProgramWithSource", made)?, options, label)
     }
 
-    pub(crate) fn from_binary(context: &RawContext, binary: &[u8], options: &CStr) -> Result<Self> {
+    pub(crate) fn from_binary(
+        context: &RawContext,
+        binary: &[u8],
+        options: &CStr,
+        label: &str,
+    ) -> Result<Self> {
         let devices = [context.device.raw()];
         // SAFETY: the device is the context's own.
         let made = unsafe { create_program_with_binary(context.handle.raw, &devices, &[binary]) };
-        let module = Self::new(context, named("clCreateProgramWithBinary", made)?);
-        module.build(options).map(|()| module)
+        Self::build(context, named("clCreateProgramWithBinary", made)?, options, label)
     }
 
-    fn new(context: &RawContext, raw: *mut std::ffi::c_void) -> Self {
-        Self { handle: Arc::new(Handle { raw, release: release_program }), device: context.device }
-    }
-
-    fn build(&self, options: &CStr) -> Result<()> {
-        let built =
-            build_program(self.handle.raw, &[self.device.raw()], options, None, ptr::null_mut());
-        named("clBuildProgram", built)
+    fn build(context: &RawContext, raw: *mut c_void, options: &CStr, label: &str) -> Result<Self> {
+        let (handle, device) = (Arc::new(Handle { raw, release: release_program }), context.device);
+        let built = build_program(raw, &[device.raw()], options, None, ptr::null_mut());
+        match named("clBuildProgram", built) {
+            // Drivers differ in the code that they give for a kernel they refuse.
+            Err(error @ Error::Call { code, .. }) => {
+                let log = text(get_program_build_data(raw, device.raw(), CL_PROGRAM_BUILD_LOG));
+                let refused = code == CL_BUILD_PROGRAM_FAILURE || !log.is_empty();
+                Err(if refused { Error::Build { kernel: label.into(), log } } else { error })
+            }
+            built => built.map(|()| Self { handle, device }),
+        }
     }
 
     /// What [`Self::from_binary`] takes, if the driver gives it.
@@ -72,24 +72,32 @@ impl Module {
         Vec::<Vec<u8>>::from(binaries).into_iter().find(|binary| !binary.is_empty())
     }
 
-    /// The function that was printed for the legal `kernel`.
-    pub(crate) fn program(&self, kernel: &Kernel) -> Result<Program> {
+    /// The function that was printed for one legal kernel, or for a chain of several.
+    pub(crate) fn program(&self, kernels: &[Kernel]) -> Result<Program> {
         let is_argument =
             |space: &Space| matches!(space, Space::Global { .. } | Space::Image { .. });
-        let program = Program(Arc::new(Function {
+        let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers);
+        let mut function = Function {
             module: self.clone(),
-            name: CString::new(function_name(kernel)).expect("an identifier has no NUL"),
-            group_size: kernel.group_size,
-            spaces: kernel.buffers.iter().map(|buffer| buffer.space).filter(is_argument).collect(),
-            params: kernel.params.clone(),
-        }));
+            name: CString::new(name_of(kernels)).expect("an identifier has no NUL"),
+            group_size: kernels[0].group_size,
+            spaces: buffers.map(|buffer| buffer.space).filter(is_argument).collect(),
+            params: kernels.iter().flat_map(|kernel| kernel.params.clone()).collect(),
+        };
+        if kernels.len() > 1 {
+            function.group_size = [CHAIN_ITEMS, 1, 1];
+            function.spaces.push(Space::Global { writable: true });
+            function.params.extend(kernels.iter().map(|_| DType::U32));
+        }
+        let needed = function.group_size.map(u64::from).iter().product();
+        let program = Program(Arc::new(function));
         let handle = program.kernel()?;
         let limit =
             get_kernel_work_group_info(handle.raw, self.device.raw(), CL_KERNEL_WORK_GROUP_SIZE);
         let limit = usize::from(named("clGetKernelWorkGroupInfo", limit)?) as u64;
-        match kernel.group_items() {
-            needed if needed <= limit => Ok(program),
-            needed => Err(Error::GroupTooLarge { kernel: kernel.name.clone(), needed, limit }),
+        match needed <= limit {
+            true => Ok(program),
+            false => Err(Error::GroupTooLarge { kernel: kernels[0].name.clone(), needed, limit }),
         }
     }
 }

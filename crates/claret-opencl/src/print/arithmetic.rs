@@ -25,6 +25,7 @@ impl Printer<'_> {
             Not if ty == DType::Bool.into() => format!("!{a}"),
             Not => format!("~{a}"),
             Round => format!("rint({a})"),
+            Exp2Normal => format!("exp2({a})"),
             RoundTf32 => self.round_tf32(operand),
             IsNan => test(ty, format!("{a} != {a}")),
             IsInf => test(ty, format!("fabs({a}) == {}", literal(Scalar::highest(ty.dtype), 1))),

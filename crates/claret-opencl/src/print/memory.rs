@@ -60,8 +60,7 @@ impl Printer<'_> {
             let (space, element) = (qualifier(buffer.space), element_name(buffer.dtype));
             match buffer.space {
                 Space::Local { len } | Space::Private { len } => {
-                    let alignment = if self.wide { 1024 } else { ALIGNMENT };
-                    let aligned = format!("__attribute__((aligned({alignment})))");
+                    let aligned = format!("__attribute__((aligned({ALIGNMENT})))");
                     self.line(format!("{space} {element} b{id}[{}] {aligned};", len.max(1)));
                 }
                 Space::Alias { of } => {

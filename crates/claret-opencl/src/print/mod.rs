@@ -4,16 +4,15 @@
 //! vector of them is an `int` vector of 0 and -1. A 16-bit float is a `ushort` that holds its bits.
 
 mod arithmetic;
+mod inline_ptx;
 mod memory;
-mod ptx;
 mod spelling;
 mod sub_groups;
-pub(crate) mod wgmma;
 
 use std::collections::BTreeSet;
 
 use claret_kernel::ir::{Op, Stmt, ValueId, walk};
-use claret_kernel::{DType, Kernel, Scalar, Type};
+use claret_kernel::{DType, Kernel, Scalar, Target, Type, legalize};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use spelling::{literal, type_name};
@@ -57,15 +56,30 @@ pub struct Dialect {
     /// If inline PTX can be used, the compute capability: 90 for 9.0. Shuffles, asynchronous
     /// copies and matrix instructions need it.
     pub ptx: Option<u32>,
+    /// Whether the driver takes a whole program as PTX. Wide matrix instructions and chains need
+    /// that.
+    pub whole_ptx: bool,
     /// Whether to reach unaligned vectors through types of lowered alignment, as clang allows,
     /// rather than `vloadN` and `vstoreN`.
     pub unaligned_vectors: bool,
 }
 
+impl Dialect {
+    /// The compute capability, if whole programs can be given as PTX.
+    pub(crate) fn assembles(self) -> Option<u32> {
+        self.ptx.filter(|_| self.whole_ptx)
+    }
+}
+
+/// `kernel` made legal for [`print()`]. OpenCL C has no way to say wide matrix instructions.
+pub fn legal(kernel: &Kernel, target: &Target) -> Kernel {
+    legalize(kernel, &Target { wide_mma: false, ..target.clone() })
+}
+
 /// One self-contained program that has a function for each of `kernels`.
 ///
 /// # Panics
-/// If a kernel was not [legalised](claret_kernel::legalize) for a target that `dialect` can serve.
+/// If a kernel is not [legal] for a target that `dialect` can serve.
 pub fn print(kernels: &[&Kernel], dialect: Dialect) -> String {
     let mut preamble = BTreeSet::from(["#pragma OPENCL FP_CONTRACT OFF".to_owned()]);
     let mut function = |kernel| Printer::new(kernel, dialect, &mut preamble).function();
@@ -91,9 +105,14 @@ const NEEDS: &str = "// Needs ";
 /// The name of the function that is printed for `kernel`: what is safe of its label, and a digest
 /// that tells it from others with that label.
 pub fn function_name(kernel: &Kernel) -> String {
-    let words = kernel.name.split(|c: char| !c.is_ascii_alphanumeric());
+    name_of(std::slice::from_ref(kernel))
+}
+
+/// As [`function_name`], for a chain of kernels too.
+pub(crate) fn name_of(kernels: &[Kernel]) -> String {
+    let words = kernels[0].name.split(|c: char| !c.is_ascii_alphanumeric());
     let label = words.filter(|word| !word.is_empty()).join("_");
-    format!("k_{label:.40}_{:012x}", claret_kernel::fingerprint(kernel) >> 80)
+    format!("k_{label:.40}_{:012x}", claret_kernel::fingerprint(&kernels) >> 80)
 }
 
 struct Printer<'a> {
@@ -103,8 +122,6 @@ struct Printer<'a> {
     preamble: &'a mut BTreeSet<String>,
     constants: FxHashMap<ValueId, Scalar>,
     fences: &'static str,
-    /// Whether the kernel has wide matrix instructions.
-    wide: bool,
     text: String,
     depth: usize,
 }
@@ -118,8 +135,7 @@ impl<'a> Printer<'a> {
             }
         });
         let fences = memory::fences(kernel);
-        let wide = wgmma::is_used(kernel);
-        Self { kernel, dialect, preamble, constants, fences, wide, text: String::new(), depth: 0 }
+        Self { kernel, dialect, preamble, constants, fences, text: String::new(), depth: 0 }
     }
 
     fn function(mut self) -> String {
@@ -219,20 +235,13 @@ impl<'a> Printer<'a> {
                 self.nested(body);
                 self.line("}");
             }
-            Stmt::Barrier => {
-                // Wide matrix instructions see local memory by a path that a barrier does not order.
-                if self.wide {
-                    self.ordered("fence.proxy.async.shared::cta");
-                }
-                self.line(format!("barrier({});", self.fences));
-            }
+            Stmt::Barrier => self.line(format!("barrier({});", self.fences)),
             Stmt::AsyncCopy { to, from, mask } => self.async_copy(to, from, mask),
             Stmt::AsyncCommit => self.ordered("cp.async.commit_group"),
             Stmt::AsyncWait(pending) => self.ordered(&format!("cp.async.wait_group {pending}")),
             Stmt::LoadMatrix { results, row } => self.load_matrix(results, row),
             Stmt::Mma { atom, results, a, b, c } => self.mma(atom, results, &[&a[..], &b, &c]),
-            Stmt::WideMma(ref wide) => self.wide_mma(wide),
-            Stmt::WideMmaWait(ref sums) => self.wide_mma_wait(sums),
+            Stmt::WideMma(_) | Stmt::WideMmaWait(_) => panic!("legalisation narrows these"),
             Stmt::Panel(_) => panic!("no OpenCL target has a panel microkernel"),
         }
     }

@@ -9,7 +9,7 @@ use claret_opencl::{Context, Device, Language, Profile, SubGroups, print};
 
 use crate::{build, contexts};
 
-fn run(
+pub fn run(
     context: &Context,
     kernel: &Kernel,
     grid: [u32; 3],

@@ -134,7 +134,8 @@ fn kernels_that_differ_only_in_name_are_built_once() {
             let results: Vec<_> = programs.iter().map(|p| run_ramp(context, p)).collect();
             assert_eq!(results, [[1, 51, 101], [1, 52, 103], [1, 51, 101]]);
         }
-        assert_eq!(*reports.lock().unwrap(), [(2, 2)]);
+        let reports = reports.into_inner().unwrap();
+        assert!(reports == [(2, 2)] || reports == [(1, 2), (2, 2)], "{reports:?}");
     }
 }
 
@@ -155,7 +156,10 @@ fn only_the_latest_kernels_are_kept() {
 fn a_failed_build_names_the_kernel() {
     for context in contexts() {
         let k = Builder::new("writes its input", [1; 3]);
-        k.input(DType::I32).at(k.int(0)).store(1);
+        // With no instruction for a logarithm, every driver is given OpenCL C.
+        k.input(DType::F32)
+            .at(k.int(0))
+            .store(k.param(DType::F32).unary(claret_kernel::UnaryOp::Log));
         match context.build(&[&ramp("fine", 60), &k.finish()], &|_, _| ()) {
             Err(Error::Build { kernel, log }) => {
                 assert_eq!(kernel, "writes its input");

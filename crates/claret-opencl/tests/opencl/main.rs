@@ -4,6 +4,7 @@ mod cache;
 mod conformance;
 mod driver;
 mod profiles;
+mod ptx;
 mod source;
 
 use std::sync::LazyLock;

@@ -49,6 +49,12 @@ impl<'e, 'k> Evaluator<'e, 'k> {
             {
                 self.value(&product, mask).unary(*op)
             }
+            Kind::Binary(BinaryOp::Add, a, b)
+                if let Some(x) = erf_beside_one(a, b)
+                    && e.threads > 1 =>
+            {
+                one_plus_erf(self.value(&without_division(x).unwrap_or_else(|| x.clone()), mask))
+            }
             Kind::Unary(op, a) => self.value(a, mask).unary(*op),
             Kind::Binary(op, a, b) => self.value(a, mask).binary(*op, self.value(b, mask)),
             Kind::Select(condition, a, b) => {
@@ -207,6 +213,34 @@ fn without_division(expr: &Expr) -> Option<Expr> {
     let Kind::Binary(BinaryOp::Div, a, divisor) = expr.kind() else { return None };
     let factor = divisor.as_constant()?.to_f64().recip();
     (expr.dtype() == DType::F32 && (factor as f32).is_normal()).then(|| a * a.literal(factor))
+}
+
+/// The `x` of an `F32` `erf(x) + 1`, given the two terms.
+fn erf_beside_one<'a>(a: &'a Expr, b: &'a Expr) -> Option<&'a Expr> {
+    [(a, b), (b, a)].into_iter().find_map(|(erf, one)| match erf.kind() {
+        Kind::Unary(UnaryOp::Erf, x) if one.as_constant() == Some(1f32.into()) => Some(x),
+        _ => None,
+    })
+}
+
+/// The heart of GELU, for a GPU. Beside 1, `erf` need not be accurate near 0, which halves its cost.
+fn one_plus_erf(x: Value<'_>) -> Value<'_> {
+    /// `log₂(erfc a) / a`, highest power first: a fit whose `erfc` is within 5e-8 for all `a ≥ 0`.
+    const EXPONENT: [f32; 8] = [
+        -4.53585e-5,
+        4.455_140_2e-4,
+        -1.489_491_3e-3,
+        -7.744_863_4e-4,
+        0.028_253_48,
+        -0.148_481_47,
+        -0.918_416_44,
+        -1.627_908_6,
+    ];
+    let (k, a) = (x.builder(), x.unary(UnaryOp::Abs));
+    let exponent =
+        EXPONENT.map(|it| k.constant(it)).into_iter().reduce(|sum, it| sum.mul_add(a, it));
+    let erfc = (exponent.expect("there are coefficients") * a).unary(UnaryOp::Exp2Normal);
+    x.lt(0).select(erfc, k.constant(2f32) - erfc)
 }
 
 fn uses_results(expr: &Expr) -> bool {

@@ -1,4 +1,4 @@
-//! The attention template. The matrix of scores never reaches global memory.
+//! The attention template for devices with no matrix instructions. The matrix of scores never reaches global memory.
 //!
 //! A work-group takes a block of queries through the keys, a block at a time. For each it
 //! multiplies the scores into local memory, turns them into weights against the largest score so
@@ -6,7 +6,7 @@
 
 use claret_graph::fuse::{Store, volume};
 use claret_graph::{Attention, Expr, ZeroRows};
-use claret_kernel::ir::{Space, Stmt};
+use claret_kernel::ir::Space;
 use claret_kernel::{BinaryOp, Buffer, DType, Index, Target, UnaryOp, Value, Var};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,23 @@ pub struct Config {
     keys: u32,
 }
 
+/// The features of a key and of a value.
+pub(super) fn head_sizes(it: &Attention) -> [u32; 2] {
+    let sizes = [it.depth.extent(), &volume(&it.axes.n)];
+    sizes.map(|size| size.as_constant().expect("a head's size is constant") as u32)
+}
+
+/// A row's result, from its weighted values and the total of its weights.
+pub(super) fn weighted_mean<'k>(zero: ZeroRows, sums: Value<'k>, total: Value<'k>) -> Value<'k> {
+    let k = total.builder();
+    let kept = match zero {
+        ZeroRows::None => k.constant(true),
+        ZeroRows::Masked => total.ne(0),
+        ZeroRows::All => k.zero(DType::F32).lt(total),
+    };
+    kept.select(sums * (k.constant(1f32) / total), 0)
+}
+
 /// The sizes of a work-group's tiles.
 struct Shape {
     atom: Atom,
@@ -36,8 +53,7 @@ struct Shape {
 
 impl Shape {
     fn new(atom: Atom, it: &Attention, config: Config) -> Self {
-        let size = |size: &Index| size.as_constant().expect("a head's size is constant") as u32;
-        let (depth, width) = (size(it.depth.extent()), size(&volume(&it.axes.n)));
+        let [depth, width] = head_sizes(it);
         let width = match atom {
             Atom::Wide { shape, .. } => width.next_multiple_of(panel_columns(shape, width.into())),
             _ => width.next_multiple_of(32),
@@ -56,38 +72,20 @@ impl Shape {
         }
     }
 
-    /// `F32` weights take the scores' place, so those are laid out as an operand.
-    fn score_stride(&self) -> u32 {
-        match self.atom.operand() {
-            DType::F32 => self.atom.stride(self.config.keys),
-            _ => self.atom.sum_stride(self.config.keys),
-        }
-    }
-
     fn local_bytes(&self) -> u64 {
         let (Config { queries, keys, threads }, atom) = (self.config, self.atom);
-        let size = atom.operand().size() as u32;
         let operands: u32 =
-            self.operands().iter().map(|&[rows, columns]| rows * atom.copied_stride(columns)).sum();
-        let weights = if size == 4 { 0 } else { queries * atom.stride(keys) };
-        let sums = queries * (self.score_stride() + atom.sum_stride(self.width));
-        u64::from((operands + weights) * size + (sums + 2 * threads) * 4)
+            self.operands().iter().map(|&[rows, columns]| rows * atom.stride(columns)).sum();
+        let sums = queries * (atom.stride(keys) + atom.stride(self.width));
+        u64::from((operands + sums + 2 * threads) * 4)
     }
 
     /// How the work-group divides a product with `columns` columns.
     fn split(&self, columns: u32) -> Split {
-        let [rows, step, _] = self.atom.shape();
-        let units = self.config.threads / self.atom.lanes();
-        let down = (self.config.queries / rows).min(if self.atom == Atom::Fma {
-            units / 8
-        } else {
-            units / 2
-        });
-        let across = units / down;
-        Split {
-            units: [down, across, 1],
-            atoms: [self.config.queries / (down * rows), columns / (across * step)],
-        }
+        let Config { threads, queries, .. } = self.config;
+        let down = queries.min(threads / 8);
+        let across = threads / down;
+        Split { units: [down, across, 1], atoms: [queries / down, columns / across] }
     }
 }
 
@@ -157,15 +155,9 @@ pub(super) fn generate(
     let grid = [volume(&it.axes.g), volume(&it.axes.m).div_ceil(config.queries)];
     let [head, block] = e.group(&grid);
     let (shape, alone) = (Shape::new(atom, it, config), atom.alone());
-    let [query, key, value] = shape.operands().map(|[rows, columns]| {
-        let buffer = e.k.local(atom.operand(), rows * atom.copied_stride(columns));
-        Tile::copied(atom, buffer, 0, columns)
-    });
-    let scores = Tile::local(e, DType::F32, config.queries, shape.score_stride());
-    let weights = match atom.operand() {
-        DType::F32 => scores.clone(),
-        dtype => Tile::local(e, dtype, config.queries, atom.stride(config.keys)),
-    };
+    let tile = |[rows, columns]: [u32; 2]| Tile::local(e, DType::F32, rows, atom.stride(columns));
+    let ([query, key, value], scores) =
+        (shape.operands().map(tile), tile([config.queries, config.keys]));
     let own_rows = if alone { config.queries } else { 1 };
     let group = Group {
         e,
@@ -175,7 +167,7 @@ pub(super) fn generate(
         first_query: block * config.queries,
         teams: Teams::new(e, target, if alone { 1 } else { config.threads / config.queries }, true),
         lanes: Lanes(if alone { target.vector_lanes } else { 4 }),
-        output: Tile::local(e, DType::F32, config.queries, atom.sum_stride(shape.width)),
+        output: tile([config.queries, shape.width]),
         maxima: e.k.buffer(DType::F32, Space::Private { len: own_rows }),
         totals: e.k.buffer(DType::F32, Space::Private { len: own_rows }),
         shape,
@@ -206,10 +198,6 @@ pub(super) fn generate(
         );
         let shared = group.shared_by_rows(&first_key);
         let scorer = (!alone).then(|| group.scorer(&group.teams.team, &first_key, &shared));
-        if target.async_copy {
-            e.k.push(Stmt::AsyncCommit);
-            e.k.push(Stmt::AsyncWait(0));
-        }
         group.barrier();
         let present = (&keys - &first_key).least(config.keys);
         group.product(
@@ -221,12 +209,12 @@ pub(super) fn generate(
         e.when_below(&next, &keys, || stage_keys(next.clone())());
         group.each_row(|own, row| {
             let scorer = scorer.unwrap_or_else(|| group.scorer(row, &first_key, &shared));
-            group.weigh(own, row, &first_key, scorer, [&scores, &weights]);
+            group.weigh(own, row, &first_key, scorer, &scores);
         });
         values();
         group.barrier();
         group.product(
-            [&group.output, &weights, &value],
+            [&group.output, &scores, &value],
             [(&width, padded[1]), (&present, config.keys)],
             true,
         );
@@ -290,7 +278,7 @@ impl<'e, 'k> Group<'e, 'k> {
             size: sides.each_ref().map(|side| side.2.into()),
         };
         let e = self.e;
-        let fetched = (!self.alone()).then(|| window.fetch(e, tile, self.target.async_copy));
+        let fetched = (!self.alone()).then(|| window.fetch(e, tile, false));
         if self.alone() {
             window.copy(e, tile, self.target.vector_lanes, 1);
         }
@@ -312,10 +300,7 @@ impl<'e, 'k> Group<'e, 'k> {
         }
         let sums = Accumulators::new(e, atom, self.shape.split(columns.1));
         sums.multiply(a, b, depth.1);
-        let term = |row: &Index, column: &Index, k: &Index| {
-            [a.place(e, row, k, 1).load(), b.place(e, column, k, 1).load()]
-        };
-        sums.spill(c, add, &depth.1.into(), &term);
+        sums.spill(c, add);
         e.k.barrier();
     }
 
@@ -405,7 +390,7 @@ impl<'e, 'k> Group<'e, 'k> {
         row: &Index,
         first_key: &Index,
         scorer: Vec<impl FnOnce(Value<'k>) -> Value<'k>>,
-        [dots, weights]: [&Tile<'k>; 2],
+        tile: &Tile<'k>,
     ) {
         let (e, lanes) = (self.e, self.lanes);
         let chunks = self.chunks(self.shape.config.keys).collect_vec();
@@ -417,7 +402,7 @@ impl<'e, 'k> Group<'e, 'k> {
                 .expect("a row is not empty");
             self.teams.combine(e, op, across_lanes(op, own))
         };
-        let dots = chunks.iter().map(|chunk| dots.place(e, row, chunk * lanes.0, lanes.0).load());
+        let dots = chunks.iter().map(|chunk| tile.place(e, row, chunk * lanes.0, lanes.0).load());
         let scores = dots.zip(scorer).map(|(dots, score)| score(dots)).collect_vec();
         let (maximum, total) = (e.place(self.maxima, own, 1), e.place(self.totals, own, 1));
         let (before, here) = (maximum.load(), combine(BinaryOp::Max, &scores));
@@ -426,7 +411,7 @@ impl<'e, 'k> Group<'e, 'k> {
         let shift = largest.ne(f64::NEG_INFINITY).select(largest, 0);
         let exps = scores.iter().map(|&score| (score - shift).unary(UnaryOp::Exp)).collect_vec();
         for (chunk, exp) in chunks.iter().zip(&exps) {
-            weights.place(e, row, chunk * lanes.0, lanes.0).store(exp.cast(weights.buffer.dtype()));
+            tile.place(e, row, chunk * lanes.0, lanes.0).store(*exp);
         }
         let shrink = (before - shift).unary(UnaryOp::Exp);
         maximum.store(largest);
@@ -437,15 +422,9 @@ impl<'e, 'k> Group<'e, 'k> {
     fn store_row(&self, own: &Index, row: &Index, stores: &[Store]) {
         let (e, lanes, (point, mask)) = (self.e, self.lanes, self.locate(row));
         let total = e.place(self.totals, own, 1).load();
-        let scale = e.k.constant(1f32) / total;
-        let kept = match self.it.zero_rows {
-            ZeroRows::None => e.k.constant(true),
-            ZeroRows::Masked => total.ne(0),
-            ZeroRows::All => e.k.zero(DType::F32).lt(total),
-        };
         for chunk in self.chunks(self.shape.width) {
-            let mean = self.output.place(e, row, &chunk * lanes.0, lanes.0).load() * scale;
-            let mean = kept.select(mean, 0);
+            let sums = self.output.place(e, row, &chunk * lanes.0, lanes.0).load();
+            let mean = weighted_mean(self.it.zero_rows, sums, total);
             let (feature, axes) = (lanes.of(&chunk), &self.it.axes.n);
             let mask = mask.below(&feature, volume(axes));
             Evaluator::new(e, lanes, &[mean]).prepare(stores, &point.with(axes, &feature), &mask)();

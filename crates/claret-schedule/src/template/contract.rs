@@ -7,7 +7,7 @@
 
 use claret_graph::fuse::volume;
 use claret_graph::{Expr, Kind};
-use claret_kernel::ir::{Space, Stmt};
+use claret_kernel::ir::{Space, Stmt, WideMma};
 use claret_kernel::{DType, Index, Target};
 use itertools::Itertools;
 
@@ -122,11 +122,13 @@ impl<'k> Group<'_, 'k> {
         let staged = e.k.buffer(atom.operand(), Space::Alias { of: memory.id() });
         // The slices of the right operand come first, then their tails, then the left operand's.
         let tails = self.tiling.tails(atom);
-        let tile = |first_row: Index| Tile::copied(atom, staged, first_row * stride, depth);
+        let tile =
+            |first_row: Index, rows| Tile::copied(atom, staged, first_row * stride, [rows, depth]);
         let tail_tile =
-            |slice: &Index| (tails > 0).then(|| tile((slice % tails + stages) * columns));
+            |slice: &Index| (tails > 0).then(|| tile((slice % tails + stages) * columns, columns));
         let tiles = |slice: &Index| {
-            [slice % stages * rows + (stages + tails) * columns, slice % stages * columns].map(tile)
+            let left = tile(slice % stages * rows + (stages + tails) * columns, rows);
+            [left, tile(slice % stages * columns, columns)]
         };
         let (left, right) = (|m: &_, k: &_| self.left(m, k), |n: &_, k: &_| self.right(n, k));
         let windows = |slice: &Index| [self.slice(0, &left, slice), self.slice(1, &right, slice)];
@@ -141,7 +143,9 @@ impl<'k> Group<'_, 'k> {
 
         let slices = self.extent[2].div_ceil(depth);
         let all_fit = slices.is_at_most(stages);
-        let ahead = if all_fit { stages } else { stages - 1 };
+        let overlaps = self.tiling.overlaps(atom);
+        // Overlapped products may still be reading the slice before.
+        let ahead = if all_fit { stages } else { stages - 1 - u32::from(overlaps) };
         let first = (0..ahead).flat_map(|slice| fetch(slice.into())).collect_vec();
         first.into_iter().for_each(|fetched| fetched.write(e));
         let await_slice =
@@ -163,8 +167,17 @@ impl<'k> Group<'_, 'k> {
             await_slice();
             e.k.barrier();
             let [a, b] = tiles(&slice);
-            let running = wide.then(|| sums.start_wide(&a, &b, tail_tile(&slice).as_ref()));
-            let next = if all_fit || ahead == 0 { Vec::new() } else { fetch(&slice + ahead) };
+            let fetch_next =
+                || if all_fit || ahead == 0 { Vec::new() } else { fetch(&slice + ahead) };
+            if overlaps {
+                let mut next = Vec::new();
+                sums.overlap_wide([&a, &b], 0, || next = fetch_next());
+                return sums
+                    .overlap_wide([&a, &b], 1, || next.into_iter().for_each(|it| it.write(e)));
+            }
+            let running = wide
+                .then(|| sums.start_wide([&a, &b], tail_tile(&slice).as_ref(), 0..WideMma::STEPS));
+            let next = fetch_next();
             if !wide {
                 sums.multiply(&a, &b, depth);
             }
@@ -174,6 +187,7 @@ impl<'k> Group<'_, 'k> {
             }
             running.into_iter().for_each(|finish| finish());
         });
+        overlaps.then(|| e.k.push(Stmt::WideMmaWait(0)));
         in_background(Stmt::AsyncWait(0));
         e.k.barrier();
 
@@ -186,7 +200,10 @@ impl<'k> Group<'_, 'k> {
                 },
             )
         };
-        sums.spill(&c, false, &self.extent[2], &term);
+        match atom.is_exact() {
+            true => sums.spill_exact(&c, &self.extent[2], &term),
+            false => sums.spill(&c, false),
+        }
         e.k.barrier();
         c
     }

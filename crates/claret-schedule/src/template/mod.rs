@@ -7,6 +7,7 @@ mod combine;
 mod contract;
 mod cpu_tiling;
 mod epilogue;
+mod flash;
 mod overrides;
 mod rows;
 mod sliding;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::emit::{Emitter, Param};
 use crate::task::{Task, Work};
+use crate::tile::Atom;
 
 /// The choices that turn a task into one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +30,7 @@ pub enum Config {
     Channels(channels::Config),
     Contract(tiling::Tiling),
     Attention(attention::Config),
+    Flash(flash::Config),
     /// A hand-written kernel has no choices.
     Custom,
 }
@@ -150,7 +153,13 @@ impl Task {
                     .collect()
             }
             Work::Contract(it) => {
-                tiling::configs(it, target, sizes).into_iter().map(Config::Contract).collect()
+                // Such a kernel would be compiled from source, which makes wide products narrow.
+                let narrow = target.wide_mma && self.calls_library();
+                let tilings = tiling::configs(it, target, sizes).into_iter();
+                tilings.filter(|tiling| !(narrow && tiling.wide)).map(Config::Contract).collect()
+            }
+            Work::Attention(atom @ Atom::Mma { .. }, it, _) => {
+                flash::configs(*atom, it, target, sizes).into_iter().map(Config::Flash).collect()
             }
             Work::Attention(atom, it, _) => attention::configs(*atom, it, target, sizes)
                 .into_iter()
@@ -188,6 +197,9 @@ impl Task {
             }
             (Work::Attention(atom, it, stores), Config::Attention(config)) => {
                 with(config.threads, &|e| attention::generate(e, target, *atom, it, stores, config))
+            }
+            (Work::Attention(atom, it, stores), Config::Flash(config)) => {
+                with(config.threads(), &|e| flash::generate(e, target, *atom, it, stores, config))
             }
             (Work::Custom(it), _) => Generated {
                 kernel: it.kernel.clone(),

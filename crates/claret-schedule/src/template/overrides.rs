@@ -47,6 +47,7 @@ impl Task {
             }
             (_, Config::Rows(config)) => threads(config.threads()),
             (_, Config::Attention(config)) => threads(config.threads),
+            (_, Config::Flash(config)) => threads(config.threads()),
             _ => Schedule::default(),
         }
     }

@@ -29,7 +29,12 @@ impl Tiling {
 
     /// How many slices of the right operand have their tails in local memory at once.
     pub(super) fn tails(self, atom: Atom) -> u32 {
-        if self.wide && matches!(atom, Atom::Mma { exact: true, .. }) { 2 } else { 0 }
+        if self.wide && atom.is_exact() { 2 } else { 0 }
+    }
+
+    /// Whether wide products run on from one slice into the next, which takes one more stage.
+    pub(super) fn overlaps(self, atom: Atom) -> bool {
+        self.wide && !atom.is_exact() && self.stages > 3
     }
 
     /// Bytes of local memory for the staged operands, and for the sums.
@@ -94,8 +99,7 @@ fn gpu_options(atom: Atom, target: &Target, k: u64) -> Vec<Tiling> {
         let units = iproduct!([4, 2, 1], [1, 2, 4], [1, 2, 4, 8]).map(<[u32; 3]>::from);
         let units = units.filter(|units| matches!(units.iter().product(), 4 | 8));
         let atoms = [[4, 8], [4, 4], [2, 4], [2, 2], [1, 4], [1, 2]];
-        let exact = matches!(atom, Atom::Mma { exact: true, .. });
-        let atoms = atoms.into_iter().filter(|atoms| !exact || atoms[0] * atoms[1] <= 16);
+        let atoms = atoms.into_iter().filter(|atoms| !atom.is_exact() || atoms[0] * atoms[1] <= 16);
         iproduct!(units, atoms).map(|(units, atoms)| Split { units, atoms }).collect()
     };
     let stages: &[u32] = if target.async_copy { &[3, 4, 6] } else { &[2] };
@@ -119,16 +123,22 @@ fn gpu_options(atom: Atom, target: &Target, k: u64) -> Vec<Tiling> {
     if let Atom::Mma { instruction, exact } = atom
         && target.wide_mma
     {
-        let depth = WideMma::row_length(instruction);
-        let shapes = iproduct!([4, 8], [1, 2], [8, 12, 16, 24, 32], [3, 4, 6]);
+        let shapes = iproduct!(
+            [[4, 1, 1], [8, 1, 1], [4, 1, 2]],
+            [1, 2],
+            [4, 8, 12, 16, 24, 32],
+            [3, 4, 5, 6]
+        );
         // Exact products hold each sum twice.
         let shapes =
             shapes.filter(|&(_, down, across, _)| down * across <= if exact { 16 } else { 32 });
-        let wide = shapes.map(|(units, down, across, stages): (u32, u32, u32, u32)| Tiling {
-            split: Split { units: [units, 1, 1], atoms: [down, across] },
-            depth,
-            stages: k.div_ceil(depth.into()).min(stages.into()) as u32,
-            wide: true,
+        let wide = shapes.map(|(units, down, across, stages): ([u32; 3], u32, u32, u32)| {
+            let (split, depth) = (
+                Split { units, atoms: [down, across] },
+                units[2] * WideMma::row_length(instruction),
+            );
+            let stages = k.div_ceil(depth.into()).min(stages.into()) as u32;
+            Tiling { split, depth, stages, wide: true }
         });
         options.extend(wide.unique());
     }

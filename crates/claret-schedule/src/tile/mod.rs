@@ -4,6 +4,7 @@
 mod panels;
 mod registers;
 mod stage;
+mod weighted;
 mod wide;
 
 use claret_kernel::ir::MmaAtom;
@@ -15,6 +16,7 @@ use crate::emit::Emitter;
 pub(crate) use panels::{Panels, panel_columns, panel_penalty, panel_types, terms_per_word, word};
 pub(crate) use registers::{Accumulators, Split};
 pub(crate) use stage::Window;
+pub(crate) use weighted::{STRIP, Strip};
 pub(crate) use wide::write_tails;
 
 /// The smallest product that a device is good at.
@@ -50,6 +52,11 @@ impl Atom {
     /// The type of staged operands.
     pub fn operand(self) -> DType {
         if let Self::Mma { instruction, .. } = self { instruction.operand() } else { DType::F32 }
+    }
+
+    /// Whether operands go in as heads and tails.
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Mma { exact: true, .. })
     }
 
     /// Whether a work-group is one work-item, which takes a whole tile by itself.
@@ -116,8 +123,16 @@ pub(crate) struct Tile<'k> {
     pub buffer: Buffer<'k>,
     pub start: Index,
     pub stride: Index,
-    /// If rows are permuted as the `B` of a wide matrix instruction: the tile's first column.
-    swizzle: Option<Index>,
+    swizzle: Option<Swizzle>,
+}
+
+/// The layout of a wide matrix instruction's `B`: blocks of columns, whose rows are a cache line
+/// long, and permuted.
+#[derive(Clone)]
+struct Swizzle {
+    first_column: Index,
+    /// Elements from one block to the next.
+    block: u32,
 }
 
 impl<'k> Tile<'k> {
@@ -126,12 +141,18 @@ impl<'k> Tile<'k> {
     }
 
     /// A tile of `atom`'s operands, with [`Atom::copied_stride`].
-    pub fn copied(atom: Atom, buffer: Buffer<'k>, start: impl Into<Index>, columns: u32) -> Self {
-        let stride = atom.copied_stride(columns);
-        Self {
-            swizzle: (stride != atom.stride(columns)).then(|| 0.into()),
-            ..Self::new(buffer, start, stride)
+    pub fn copied(
+        atom: Atom,
+        buffer: Buffer<'k>,
+        start: impl Into<Index>,
+        [rows, columns]: [u32; 2],
+    ) -> Self {
+        if atom.copied_stride(columns) == atom.stride(columns) {
+            return Self::new(buffer, start, atom.stride(columns));
         }
+        let line = 128 / buffer.dtype().size() as u32;
+        let swizzle = Some(Swizzle { first_column: 0.into(), block: rows * line });
+        Self { swizzle, ..Self::new(buffer, start, line) }
     }
 
     /// A tile in local memory of its own.
@@ -142,13 +163,15 @@ impl<'k> Tile<'k> {
     /// The position of an element in the buffer.
     pub fn at(&self, row: impl Into<Index>, column: impl Into<Index>) -> Index {
         let (row, column) = (row.into(), column.into());
-        let Some(first) = &self.swizzle else { return &self.start + &self.stride * row + column };
+        let Some(Swizzle { first_column, block }) = &self.swizzle else {
+            return &self.start + &self.stride * row + column;
+        };
         let length = 16 / self.buffer.dtype().size();
-        let (piece, within) = (first + column).div_mod(&length.into());
+        let (piece, within) = (first_column + column).div_mod(&length.into());
         // An exclusive or, bit by bit, which the algebra can still see through.
         let bits = [1, 2, 4].map(|bit| (&piece / bit + &row / bit) % 2 * bit);
-        let piece = bits.iter().fold(&piece / 8 * 8, |piece, bit| piece + bit);
-        &self.start + &self.stride * row + piece * length + within
+        let permuted: Index = bits.into_iter().sum();
+        &self.start + piece / 8 * *block + &self.stride * row + permuted * length + within
     }
 
     /// `lanes` elements along a row.
@@ -165,9 +188,9 @@ impl<'k> Tile<'k> {
     /// The part from (`row`, `column`) on. In a swizzled tile, `row` is a multiple of 8.
     pub fn from(&self, row: impl Into<Index>, column: impl Into<Index>) -> Self {
         match &self.swizzle {
-            Some(first) => Self {
+            Some(Swizzle { first_column, block }) => Self {
                 start: &self.start + &self.stride * row,
-                swizzle: Some(first + column),
+                swizzle: Some(Swizzle { first_column: first_column + column, block: *block }),
                 ..self.clone()
             },
             None => Self { start: self.at(row, column), ..self.clone() },

@@ -5,7 +5,7 @@
 
 use claret_kernel::index::unflatten;
 use claret_kernel::ir::MmaAtom;
-use claret_kernel::{DType, Index, UnaryOp, Value, Variable};
+use claret_kernel::{DType, Index, Place, UnaryOp, Value, Variable};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ pub(crate) struct Accumulators<'e, 'k> {
     pub(super) split: Split,
     /// The unit's position along rows, columns and depth, and the work-item's place in it.
     unit: [Index; 3],
-    lane: Index,
+    pub(super) lane: Index,
     /// For each atom, in row-major order, its registers.
     pub(super) sums: Vec<Vec<Variable<'k>>>,
 }
@@ -68,14 +68,23 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         Self { e, atom, split, unit: [row, column, depth], lane, sums }
     }
 
+    /// Sets the sums to zero again.
+    pub fn clear(&self) {
+        self.sums.iter().flatten().for_each(|sum| sum.set(0));
+    }
+
     /// Where the unit's atom number `repeat` starts along `axis`. Units take turns, so that
     /// neighbours read neighbouring rows.
-    fn start(&self, axis: usize, repeat: impl Into<Index>) -> Index {
+    pub(super) fn start(&self, axis: usize, repeat: impl Into<Index>) -> Index {
         (repeat.into() * self.split.units[axis] + &self.unit[axis]) * self.atom.shape()[axis]
     }
 
     /// The row and column of a register of an atom.
-    fn position(&self, atom: impl Into<Index>, register: impl Into<Index>) -> [Index; 2] {
+    pub(super) fn position(
+        &self,
+        atom: impl Into<Index>,
+        register: impl Into<Index>,
+    ) -> [Index; 2] {
         let (down, across) = atom.into().div_mod(&self.split.atoms[1].into());
         let (half, pair) = register.into().div_mod(&2.into());
         let (quad, member) = self.lane.div_mod(&4.into());
@@ -117,7 +126,7 @@ impl<'e, 'k> Accumulators<'e, 'k> {
     }
 
     /// A fragment as what is multiplied: itself, or its head and its tail.
-    fn pieces(&self, registers: [Value<'k>; 4]) -> Vec<[Value<'k>; 4]> {
+    pub(super) fn pieces(&self, registers: [Value<'k>; 4]) -> Vec<[Value<'k>; 4]> {
         let (float, bits) =
             (|it: Value<'k>| it.bitcast(DType::F32), |it: Value<'k>| it.bitcast(DType::U32));
         match self.atom {
@@ -156,29 +165,27 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         }
     }
 
-    /// Writes the sums to `c`, or adds them to it. Units that divide the depth write one tile
-    /// each, one below the other.
-    ///
-    /// The tail of an infinity is NaN, so a work-item whose exact sums are not all finite computes
-    /// them again from the `depth` terms, which gives what a plain loop gives.
-    pub fn spill(&self, c: &Tile<'k>, add: bool, depth: &Index, term: Term<'_, 'k>) {
-        let (e, registers) = (self.e, self.sums[0].len());
-        let c = c.from(&self.unit[2] * self.split.tile(self.atom)[0], 0);
-        let put = |[row, column]: [Index; 2], value: Value<'k>| {
-            let place = c.place(e, row, column, value.lanes());
-            place.store(if add { place.load() + value } else { value });
-        };
-        let from_registers = || {
-            for (atom, sums) in self.sums.iter().enumerate() {
-                for (pair, sums) in sums.chunks(2).enumerate() {
-                    let value = e.k.pack(&sums.iter().map(|sum| sum.get()).collect_vec());
-                    put(self.position(atom, 2 * pair), value);
-                }
+    /// Where this unit's sums go in `c`. Units that divide the depth have one tile each, one below
+    /// the other.
+    fn place(&self, c: &Tile<'k>, [row, column]: [Index; 2], lanes: u32) -> Place<'k> {
+        c.place(self.e, &self.unit[2] * self.split.tile(self.atom)[0] + row, column, lanes)
+    }
+
+    /// Writes the sums to `c`, or adds them to it.
+    pub fn spill(&self, c: &Tile<'k>, add: bool) {
+        for (atom, sums) in self.sums.iter().enumerate() {
+            for (pair, sums) in sums.chunks(2).enumerate() {
+                let value = self.e.k.pack(&sums.iter().map(|sum| sum.get()).collect_vec());
+                let place = self.place(c, self.position(atom, 2 * pair), value.lanes());
+                place.store(if add { place.load() + value } else { value });
             }
-        };
-        if !matches!(self.atom, Atom::Mma { exact: true, .. }) {
-            return from_registers();
         }
+    }
+
+    /// Writes exact sums to `c`. The tail of an infinity is NaN, so a work-item whose sums are not
+    /// all finite computes them again from the `depth` terms, which gives what a plain loop gives.
+    pub fn spill_exact(&self, c: &Tile<'k>, depth: &Index, term: Term<'_, 'k>) {
+        let (e, registers) = (self.e, self.sums[0].len());
         let from_terms = |number: Index| {
             let (atom, register) = number.div_mod(&registers.into());
             let [row, column] = self.position(atom, register);
@@ -187,13 +194,15 @@ impl<'e, 'k> Accumulators<'e, 'k> {
                 let [a, b] = term(&row, &column, &(self.start(2, &own / step) + &own % step));
                 sum.set(a.mul_add(b, sum.get()));
             });
-            put([row, column], sum.get());
+            self.place(c, [row, column], 1).store(sum.get());
         };
         let zero = e.k.zero(DType::F32);
         let probe =
             self.sums.iter().flatten().fold(zero, |probe, sum| sum.get().mul_add(zero, probe));
-        e.k.branch(probe.eq(zero), from_registers, || {
-            e.repeat(self.sums.len() * registers, from_terms)
-        });
+        e.k.branch(
+            probe.eq(zero),
+            || self.spill(c, false),
+            || e.repeat(self.sums.len() * registers, from_terms),
+        );
     }
 }

@@ -1,6 +1,8 @@
 //! Products by wide matrix instructions, which run in the background and read `B` straight from
 //! local memory.
 
+use std::ops::Range;
+
 use claret_kernel::DType;
 use claret_kernel::ir::{Stmt, WideMma};
 use itertools::{Itertools, iproduct};
@@ -31,13 +33,13 @@ pub(crate) fn write_tails<'k>(
 }
 
 impl<'e, 'k> Accumulators<'e, 'k> {
-    /// Starts adding `a·bᵀ` over one row of `b`, and gives the step that waits for it. Exact
-    /// products need `b`'s `tails`.
+    /// Starts adding `a·bᵀ` over these of the unit's `steps` in a slice, and gives the step that waits for
+    /// it. Exact products need `b`'s `tails`.
     pub fn start_wide(
         &self,
-        a: &Tile<'k>,
-        b: &Tile<'k>,
+        [a, b]: [&Tile<'k>; 2],
         tails: Option<&Tile<'k>>,
+        steps: Range<u32>,
     ) -> impl FnOnce() + use<'e, 'k> {
         let Atom::Mma { instruction: atom, exact } = self.atom else {
             unreachable!("only matrix atoms have a wide form")
@@ -48,26 +50,39 @@ impl<'e, 'k> Accumulators<'e, 'k> {
             false => totals.clone(),
         };
         let ids = sums.iter().map(|sum| sum.id()).collect_vec();
-        let steps = 0..WideMma::row_length(atom) / atom.depth();
-        let fragments =
-            |repeat| steps.clone().map(|it| self.left_fragment(a, repeat, it)).collect_vec();
+        // Units that divide the depth take turns, two instructions at a time.
+        let part = |tile: &Tile<'k>, step: u32| tile.from(0, self.start(2, step / 2));
+        let fragments = |repeat| {
+            steps.clone().map(|it| self.left_fragment(&part(a, it), repeat, it % 2)).collect_vec()
+        };
         let left = (0..self.split.atoms[0] as usize).map(fragments).collect_vec();
         for (left, sums) in left.iter().zip(ids.chunks(ids.len() / left.len())) {
-            let step = |(&(from_a, from_b), step): (&(usize, usize), u32)| {
-                let b = tails.filter(|_| from_b == 1).unwrap_or(b);
-                let start = e.place(b.buffer, &(&b.start + step * atom.depth()), 1).address();
-                (left[step as usize][from_a].map(|value| value.id()), start)
-            };
-            let steps = iproduct!(products(exact), steps.clone()).map(step).collect();
-            e.k.push(Stmt::WideMma(
-                WideMma { atom, sums: sums.to_vec(), steps, accumulate: !exact }.into(),
-            ));
+            let steps = iproduct!(products(exact), steps.clone().zip(left));
+            let steps = steps.map(|(&(from_a, from_b), (step, a))| {
+                let b = part(tails.filter(|_| from_b == 1).unwrap_or(b), step);
+                let start = b.place(e, 0, step % 2 * atom.depth(), 1).address();
+                (a[from_a].map(|value| value.id()), start)
+            });
+            let (sums, steps) = (sums.to_vec(), steps.collect());
+            e.k.push(Stmt::WideMma(WideMma { atom, sums, steps, accumulate: !exact }.into()));
         }
         move || {
-            e.k.push(Stmt::WideMmaWait(ids));
+            e.k.push(Stmt::WideMmaWait(0));
             for (total, sum) in totals.iter().zip(sums).filter(|_| exact) {
                 total.set(total.get() + sum.get());
             }
         }
+    }
+
+    /// Starts adding one `half` of a slice, does what is wanted `meanwhile`, and waits only
+    /// for what was started before. So one half runs while the next is made ready.
+    pub fn overlap_wide(&self, operands: [&Tile<'k>; 2], half: u32, meanwhile: impl FnOnce()) {
+        drop(self.start_wide(
+            operands,
+            None,
+            half * WideMma::STEPS / 2..(half + 1) * WideMma::STEPS / 2,
+        ));
+        meanwhile();
+        self.e.k.push(Stmt::WideMmaWait(self.split.atoms[0]));
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::MutexGuard;
 use std::time::Duration;
 
-use claret_kernel::Kernel;
 use claret_schedule::{Image, Step};
 
+use super::calls::Call;
 use crate::pool::Lease;
 use crate::tensor::Storage;
 use crate::{Progress, Result};
@@ -23,9 +23,14 @@ pub trait Backend: Send + Sync {
     /// A built kernel with its arguments, whose memory it keeps alive.
     type Launch: Send;
 
+    /// The fewest launches that run `steps` no slower than one for each does.
+    fn chain(&mut self, steps: &[Step]) -> Vec<Call> {
+        steps.iter().map(Call::from).collect()
+    }
+
     fn build(
         &self,
-        kernels: &[&Kernel],
+        calls: &[Call],
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Result<Vec<Self::Code>>;
 
@@ -44,15 +49,15 @@ pub trait Backend: Send + Sync {
     /// Makes a block a tensor's storage, where it is.
     fn keep(&self, block: Lease<Self::Block>) -> Storage;
 
-    fn bind(&self, code: &Self::Code, step: &Step, blocks: &[&Self::Block])
+    fn bind(&self, code: &Self::Code, call: &Call, blocks: &[&Self::Block])
     -> Result<Self::Launch>;
 
-    /// Gives `launch`, which was bound to the same code and step, other blocks.
+    /// Gives `launch`, which was bound to the same code and call, other blocks.
     fn rebind(
         &self,
         launch: &mut Self::Launch,
         code: &Self::Code,
-        step: &Step,
+        call: &Call,
         blocks: &[&Self::Block],
     ) -> Result<()>;
 
@@ -62,11 +67,11 @@ pub trait Backend: Send + Sync {
     /// Starts filling `block` with [`POISON`].
     fn poison(&self, block: &mut Self::Block) -> Result<()>;
 
-    /// Starts the launches of a plan's steps.
-    fn start(&self, launches: &[Self::Launch], steps: &[Step]) -> Result<()>;
+    /// Starts the launches of a plan's calls.
+    fn start(&self, launches: &[Self::Launch], calls: &[Call]) -> Result<()>;
 
     /// Runs the launches one at a time, and gives each one's time on the device.
-    fn time(&self, launches: &[Self::Launch], steps: &[Step]) -> Result<Vec<Duration>>;
+    fn time(&self, launches: &[Self::Launch], calls: &[Call]) -> Result<Vec<Duration>>;
 
     /// Waits once for every command, and gives in host memory the first bytes of each of `outputs`
     /// and the word in `fault`.

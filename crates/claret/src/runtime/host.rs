@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use claret_host::{Buffer, Host, Launch, Program};
-use claret_kernel::Kernel;
-use claret_schedule::{Image, Step};
+use claret_schedule::Image;
 
 use super::backend::{Backend, POISON, word};
+use super::calls::Call;
 use crate::pool::Lease;
 use crate::tensor::Storage;
 use crate::{Progress, Result};
@@ -30,12 +30,9 @@ impl Backend for HostBackend {
     type Code = Program;
     type Launch = Launch;
 
-    fn build(
-        &self,
-        kernels: &[&Kernel],
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Vec<Program>> {
-        let programs = self.0.build(kernels)?;
+    fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
+        let kernels: Vec<_> = calls.iter().map(|call| &*call.kernels[0]).collect();
+        let programs = self.0.build(&kernels)?;
         progress(Progress { done: kernels.len(), total: kernels.len() });
         Ok(programs)
     }
@@ -63,19 +60,19 @@ impl Backend for HostBackend {
         Storage::Host(block)
     }
 
-    fn bind(&self, code: &Program, step: &Step, blocks: &[&Buffer]) -> Result<Launch> {
+    fn bind(&self, code: &Program, call: &Call, blocks: &[&Buffer]) -> Result<Launch> {
         let views: Vec<_> = blocks.iter().map(|block| block.whole()).collect();
-        Ok(Launch::new(code, &views, &step.params, step.grid)?)
+        Ok(Launch::new(code, &views, &call.params, call.grid)?)
     }
 
     fn rebind(
         &self,
         launch: &mut Launch,
         code: &Program,
-        step: &Step,
+        call: &Call,
         blocks: &[&Buffer],
     ) -> Result<()> {
-        *launch = self.bind(code, step, blocks)?;
+        *launch = self.bind(code, call, blocks)?;
         Ok(())
     }
 
@@ -89,11 +86,11 @@ impl Backend for HostBackend {
         Ok(())
     }
 
-    fn start(&self, launches: &[Launch], _: &[Step]) -> Result<()> {
+    fn start(&self, launches: &[Launch], _: &[Call]) -> Result<()> {
         self.run(launches)
     }
 
-    fn time(&self, launches: &[Launch], _: &[Step]) -> Result<Vec<Duration>> {
+    fn time(&self, launches: &[Launch], _: &[Call]) -> Result<Vec<Duration>> {
         let time = |launch| {
             let start = Instant::now();
             self.run(slice::from_ref(launch)).map(|()| start.elapsed())

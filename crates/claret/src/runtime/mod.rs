@@ -1,9 +1,10 @@
 //! Running plans: the logic is written once, in [`Runner`], over a [`Backend`].
 //!
-//! A plan is *bound* when each step has a launch with its arguments set. Weights and arenas stay
-//! where they are, so a warm run only points the steps at either end to its inputs and outputs.
+//! A plan is *bound* when each of its calls has a launch with its arguments set. Weights and arenas stay
+//! where they are, so a warm run only points the calls at either end to its inputs and outputs.
 
 mod backend;
+mod calls;
 mod host;
 mod opencl;
 
@@ -13,7 +14,7 @@ use std::time::Instant;
 
 use claret_graph::Origin;
 use claret_kernel::{fingerprint, legalize};
-use claret_schedule::{Image, Plan, Slot, Step};
+use claret_schedule::{Image, Plan, Slot};
 use itertools::Either::{Left, Right};
 use itertools::Itertools;
 use lru::LruCache;
@@ -21,6 +22,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::backend::Backend;
+use self::calls::Call;
 use crate::compiler::{Compiled, Selection};
 use crate::device::Kind;
 use crate::parallel::install;
@@ -93,6 +95,8 @@ struct Runner<B: Backend> {
     /// Outputs, and inputs that are not on the device yet.
     blocks: Pool<B::Block>,
     fault_is_clear: bool,
+    /// Whether the bound plans have chains. A profile needs a launch for each step.
+    is_chained: bool,
     /// The program and dimensions whose launches still hold a run's inputs and outputs.
     latest: Option<(usize, Vec<i64>)>,
     stats: Stats,
@@ -121,8 +125,9 @@ struct Loaded<B: Backend> {
 
 struct Bound<Launch> {
     plan: Plan,
+    calls: Vec<Call>,
     launches: Vec<Launch>,
-    /// The steps that use an input or an output.
+    /// The calls that use an input or an output.
     ends: Vec<usize>,
     may_fault: bool,
 }
@@ -136,7 +141,7 @@ struct Ends<'a, Block> {
 impl<Block> Shared<Block> {
     fn arguments<'a>(
         &'a self,
-        step: &Step,
+        call: &Call,
         weights: &'a [Block],
         ends: Option<&Ends<'a, Block>>,
     ) -> Vec<&'a Block> {
@@ -149,7 +154,7 @@ impl<Block> Shared<Block> {
             (Slot::Image(..), _) => &self.images[slot].1,
             (Slot::Fault, _) => &self.fault,
         };
-        step.buffers.iter().map(block).collect()
+        call.buffers.iter().map(block).collect()
     }
 }
 
@@ -164,9 +169,9 @@ impl<B: Backend> Loaded<B> {
     ) -> Result<()> {
         let Some(bound) = self.bound.peek_mut(dims) else { return Ok(()) };
         bound.ends.iter().try_for_each(|&at| {
-            let step = &bound.plan.steps[at];
-            let blocks = shared.arguments(step, &self.weights, ends);
-            backend.rebind(&mut bound.launches[at], &self.code[&step.id], step, &blocks)
+            let call = &bound.calls[at];
+            let blocks = shared.arguments(call, &self.weights, ends);
+            backend.rebind(&mut bound.launches[at], &self.code[&call.id], call, &blocks)
         })
     }
 }
@@ -182,34 +187,34 @@ impl<B: Backend> Runner<B> {
             shared: Shared { arenas: Vec::new(), images: FxHashMap::default(), fault, nothing },
             blocks: Pool::default(),
             fault_is_clear: false,
+            is_chained: options.chains,
             latest: None,
             stats: Stats::default(),
         })
     }
 
     /// Builds the plan's new kernels, while packing the program's weights if it is new too.
-    fn load(&mut self, compiled: &Arc<Compiled>, plan: &Plan) -> Result<()> {
+    fn load(&mut self, compiled: &Arc<Compiled>, calls: &[Call]) -> Result<()> {
         self.programs.retain(|_, loaded| loaded.source.strong_count() > 0);
         let (backend, program, progress) =
             (&self.backend, &compiled.program, &self.options.progress);
         let built = self.programs.get(&compiled.id).map(|loaded| &loaded.code);
-        let is_new = |step: &&Step| built.is_none_or(|built| !built.contains_key(&step.id));
-        let new = plan.steps.iter().filter(is_new).unique_by(|step| step.id).collect_vec();
+        let is_new = |call: &&Call| built.is_none_or(|built| !built.contains_key(&call.id));
+        let new = calls.iter().filter(is_new).unique_by(|call| call.id).collect_vec();
         if built.is_some() && new.is_empty() {
             return Ok(());
         }
         // The stages of a model, and their variants, have many kernels in common.
         let elsewhere = |id| self.programs.values().find_map(|loaded| loaded.code.get(&id));
-        let (shared, new): (Vec<_>, Vec<_>) = new.into_iter().partition_map(|step| {
-            elsewhere(step.id).map_or(Right(step), |code| Left((step.id, code.clone())))
+        let (shared, mut new): (Vec<_>, Vec<_>) = new.into_iter().partition_map(|call| {
+            elsewhere(call.id)
+                .map_or_else(|| Right(call.clone()), |code| Left((call.id, code.clone())))
         });
         // Another target's kernels run with its work-arounds, whether this device needs them or not.
-        let kernel = |step: &&Step| match self.options.target {
-            Some(_) => Arc::new(legalize(&step.kernel, program.target())),
-            None => step.kernel.clone(),
-        };
-        let kernels = new.iter().map(kernel).collect_vec();
-        let kernels = kernels.iter().map(|kernel| &**kernel).collect_vec();
+        if self.options.target.is_some() {
+            let kernels = new.iter_mut().flat_map(|call| &mut call.kernels);
+            kernels.for_each(|kernel| *kernel = legalize(kernel, program.target()).into());
+        }
         let sizes = if built.is_none() { program.weight_sizes() } else { Vec::new() };
         let pack = |(at, &size)| {
             let write = |bytes: &mut [u8]| program.write_weight(at, &mut bytes[..size]);
@@ -220,7 +225,7 @@ impl<B: Backend> Runner<B> {
         };
         let (code, weights) = install(|| {
             rayon::join(
-                || backend.build(&kernels, &**progress),
+                || backend.build(&new, &**progress),
                 || sizes.par_iter().enumerate().map(pack).collect::<Result<Vec<_>>>(),
             )
         });
@@ -233,10 +238,15 @@ impl<B: Backend> Runner<B> {
             variants: FxHashSet::default(),
             bound: LruCache::new(BOUND_PLANS),
         });
-        loaded.code.extend(new.iter().map(|step| step.id).zip(code.into_iter().map(Arc::new)));
+        loaded.code.extend(new.iter().map(|call| call.id).zip(code.into_iter().map(Arc::new)));
         loaded.code.extend(shared);
-        self.stats.kernels += new.len();
+        self.stats.kernels += new.iter().map(|call| call.kernels.len()).sum::<usize>();
         Ok(())
+    }
+
+    fn unbind(&mut self) {
+        self.latest = None;
+        self.programs.values_mut().for_each(|loaded| loaded.bound.clear());
     }
 
     fn grow_arenas(&mut self, sizes: &[usize]) -> Result<()> {
@@ -277,23 +287,27 @@ impl<B: Backend> Runner<B> {
     fn bind(&mut self, Selection { compiled, dims }: &Selection) -> Result<()> {
         let (choose, start) = (&self.choose, Instant::now());
         let plan = install(|| compiled.program.plan_with(dims, choose))?;
+        let calls = match self.is_chained {
+            true => self.backend.chain(&plan.steps),
+            false => plan.steps.iter().map(Call::from).collect(),
+        };
         self.stats.planning += start.elapsed();
-        self.load(compiled, &plan)?;
+        self.load(compiled, &calls)?;
         self.grow_arenas(&plan.arenas)?;
         self.grow_images(&plan)?;
         let loaded = self.programs.get_mut(&compiled.id).expect("it was just loaded");
-        let launch = |step: &Step| {
-            let blocks = self.shared.arguments(step, &loaded.weights, None);
-            self.backend.bind(&loaded.code[&step.id], step, &blocks)
+        let launch = |call: &Call| {
+            let blocks = self.shared.arguments(call, &loaded.weights, None);
+            self.backend.bind(&loaded.code[&call.id], call, &blocks)
         };
-        let launches = plan.steps.iter().map(launch).try_collect()?;
+        let launches = calls.iter().map(launch).try_collect()?;
         let is_end = |slot: &Slot| matches!(slot, Slot::Input(_) | Slot::Output(_));
-        let ends = plan.steps.iter().positions(|step| step.buffers.iter().any(is_end)).collect();
+        let ends = calls.iter().positions(|call| call.buffers.iter().any(is_end)).collect();
         let mut slots = plan.steps.iter().flat_map(|step| &step.buffers);
         let may_fault = slots.any(|slot| matches!(slot, Slot::Fault));
         let variant = fingerprint(&plan.steps.iter().map(|step| step.id).collect_vec());
         self.stats.variants += usize::from(loaded.variants.insert(variant));
-        loaded.bound.put(dims.clone(), Bound { plan, launches, ends, may_fault });
+        loaded.bound.put(dims.clone(), Bound { plan, calls, launches, ends, may_fault });
         Ok(())
     }
 
@@ -350,8 +364,7 @@ impl<B: Backend> Runner<B> {
             // The device must be done with the caller's inputs. The first error is the one to tell.
             let _ = self.backend.finish(Vec::new(), None);
             if matches!(error, Error::OpenCl(_) | Error::Host(_)) {
-                self.latest = None;
-                self.programs.values_mut().for_each(|loaded| loaded.bound.clear());
+                self.unbind();
                 self.shared.arenas.clear();
                 self.shared.images.clear();
                 self.blocks.clear();
@@ -398,10 +411,10 @@ impl<B: Backend> Runner<B> {
         let written = given.into_iter().chain(outputs.iter().map(|it| &**it)).collect_vec();
         let ends = Ends { inputs: &inputs, outputs: &written };
         loaded.point(&selection.dims, &self.backend, &self.shared, Some(&ends))?;
-        let Bound { plan, launches, .. } = self.bound(selection);
+        let Bound { plan, calls, launches, .. } = self.bound(selection);
         let times = match goal {
-            Goal::Profile => self.backend.time(launches, &plan.steps)?,
-            _ => self.backend.start(launches, &plan.steps).map(|()| Vec::new())?,
+            Goal::Profile => self.backend.time(launches, calls)?,
+            _ => self.backend.start(launches, calls).map(|()| Vec::new())?,
         };
         let profile = plan.steps.iter().zip(times);
         let profile = profile.map(|(step, time)| KernelProfile::new(step, graph, time)).collect();
@@ -437,9 +450,9 @@ impl<B: Backend> Runtime for Runner<B> {
         if self.programs.get_mut(&id).and_then(|loaded| loaded.bound.get(dims)).is_none() {
             self.bind(selection)?;
         }
-        let plan = &self.bound(selection).plan;
+        let Bound { plan, calls, .. } = self.bound(selection);
         self.stats = Stats {
-            launches: plan.steps.len(),
+            launches: calls.len(),
             planned_bytes: plan.working_bytes(),
             weight_bytes: self.programs[&id].weight_bytes,
             ..self.stats
@@ -449,6 +462,10 @@ impl<B: Backend> Runtime for Runner<B> {
     }
 
     fn run(&mut self, selection: &Selection, inputs: &[TensorView<'_>], goal: Goal) -> Result<Ran> {
+        let is_chained = self.options.chains && !matches!(goal, Goal::Profile);
+        if std::mem::replace(&mut self.is_chained, is_chained) != is_chained {
+            self.unbind();
+        }
         match self.attempt(selection, inputs, goal) {
             // The room may have gone to other shapes. Given outputs may be half written, though.
             Err(Error::OpenCl(OpenClError::OutOfMemory { .. }))

@@ -4,13 +4,15 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use claret_kernel::{Kernel, verify};
+use claret_kernel::verify;
 use claret_opencl::{Buffer, Language, Launch, Mapping, Program, Queue, Staging, Threading};
 use claret_schedule::{Image, Step};
 use itertools::Itertools;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::backend::{Backend, POISON, word};
+use super::calls::{self, Call};
 use crate::device::Gateway;
 use crate::parallel::{install, lock};
 use crate::pool::{Lease, Pool};
@@ -29,6 +31,10 @@ const MOST_PINNED_OUTPUTS: usize = 256 << 20;
 pub struct OpenClBackend {
     gateway: Arc<Gateway>,
     queue: Queue,
+    /// What the workers of a chain count their shares in.
+    counter: Buffer,
+    /// For each kernel, how many of its groups a chain runs at once, if it can be in one.
+    capacities: FxHashMap<u128, Option<u32>>,
     upload_staging: Pool<Staging>,
     /// Held until the run ends, or the next upload would wait for them.
     uploading: Vec<Lease<Staging>>,
@@ -40,6 +46,8 @@ impl OpenClBackend {
     pub fn new(gateway: Arc<Gateway>) -> Result<Self> {
         Ok(Self {
             queue: gateway.context.queue()?,
+            counter: gateway.upload(&0_u32.to_le_bytes())?,
+            capacities: FxHashMap::default(),
             gateway,
             upload_staging: Pool::default(),
             uploading: Vec::new(),
@@ -90,15 +98,31 @@ impl Backend for OpenClBackend {
     type Code = Program;
     type Launch = Launch;
 
-    fn build(
-        &self,
-        kernels: &[&Kernel],
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Vec<Program>> {
+    fn chain(&mut self, steps: &[Step]) -> Vec<Call> {
+        let (context, known) = (&self.gateway.context, &mut self.capacities);
+        let new = steps
+            .iter()
+            .filter(|it| !known.contains_key(&it.id))
+            .unique_by(|it| it.id)
+            .collect_vec();
+        let capacity = |step: &Step| (step.id, context.chain_capacity(&step.kernel));
+        known.extend(install(|| new.into_par_iter().map(capacity).collect::<Vec<_>>()));
+        let suits =
+            |step: &Step| known[&step.id].is_some_and(|it| calls::suits_chain(step, it.into()));
+        calls::chained(steps, context.target().compute_units, suits)
+    }
+
+    fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
         let context = &self.gateway.context;
         // The kernels may have been made for another target.
-        kernels.par_iter().try_for_each(|kernel| verify(kernel, context.target()).map(drop))?;
-        Ok(context.build(kernels, &|done, total| progress(Progress { done, total }))?)
+        let kernels = calls.par_iter().flat_map(|call| &call.kernels);
+        kernels.try_for_each(|kernel| verify(kernel, context.target()).map(drop))?;
+        let chains = calls
+            .iter()
+            .map(|call| call.kernels.iter().map(Arc::as_ref).collect_vec())
+            .collect_vec();
+        let chains = chains.iter().map(Vec::as_slice).collect_vec();
+        Ok(context.build_chains(&chains, &|done, total| progress(Progress { done, total }))?)
     }
 
     fn allocate(&self, size: usize) -> Result<Buffer> {
@@ -135,16 +159,19 @@ impl Backend for OpenClBackend {
         Storage::OpenCl(block, self.gateway.clone())
     }
 
-    fn bind(&self, code: &Program, step: &Step, blocks: &[&Buffer]) -> Result<Launch> {
+    fn bind(&self, code: &Program, call: &Call, blocks: &[&Buffer]) -> Result<Launch> {
         let mut launch = code.launch()?;
-        for (position, &value) in step.params.iter().enumerate() {
+        for (position, &value) in call.params.iter().enumerate() {
             launch.set_param(position, value)?;
         }
-        self.rebind(&mut launch, code, step, blocks)?;
+        if call.kernels.len() > 1 {
+            launch.set_buffer(blocks.len(), &self.counter)?;
+        }
+        self.rebind(&mut launch, code, call, blocks)?;
         Ok(launch)
     }
 
-    fn rebind(&self, launch: &mut Launch, _: &Program, _: &Step, blocks: &[&Buffer]) -> Result<()> {
+    fn rebind(&self, launch: &mut Launch, _: &Program, _: &Call, blocks: &[&Buffer]) -> Result<()> {
         Ok(blocks.iter().enumerate().try_for_each(|(at, block)| launch.set_buffer(at, block))?)
     }
 
@@ -183,16 +210,16 @@ impl Backend for OpenClBackend {
         Ok(self.queue.fill(block, 0, block.size(), POISON)?)
     }
 
-    fn start(&self, launches: &[Launch], steps: &[Step]) -> Result<()> {
-        let mut launches = launches.iter().zip(steps);
-        Ok(launches.try_for_each(|(launch, step)| self.queue.launch(launch, step.grid))?)
+    fn start(&self, launches: &[Launch], calls: &[Call]) -> Result<()> {
+        let mut launches = launches.iter().zip(calls);
+        Ok(launches.try_for_each(|(launch, call)| self.queue.launch(launch, call.grid))?)
     }
 
-    fn time(&self, launches: &[Launch], steps: &[Step]) -> Result<Vec<Duration>> {
+    fn time(&self, launches: &[Launch], calls: &[Call]) -> Result<Vec<Duration>> {
         self.queue.finish()?;
         let (queue, launches) =
-            (self.gateway.context.profiling_queue()?, launches.iter().zip(steps));
-        Ok(launches.map(|(launch, step)| queue.launch_timed(launch, step.grid)).try_collect()?)
+            (self.gateway.context.profiling_queue()?, launches.iter().zip(calls));
+        Ok(launches.map(|(launch, call)| queue.launch_timed(launch, call.grid)).try_collect()?)
     }
 
     fn finish(

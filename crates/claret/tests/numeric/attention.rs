@@ -46,6 +46,12 @@ fn example(
     let mask = Nd::from_fn(&[batch, 1, 1, keys], |i| {
         if i[3] < hidden[i[0]] { f64::NEG_INFINITY } else { 0.0 }
     });
+    attend([q, k, v, mask], nan_as_zero)
+}
+
+fn attend([q, k, v, mask]: [Nd; 4], nan_as_zero: bool) -> Example {
+    let [batch, queries, keys, depth, width] =
+        [q.shape[0], q.shape[1], k.shape[1], q.shape[3], v.shape[3]];
     let scores = Nd::from_fn(&[batch, queries, 2, keys], |i| {
         let dot: f64 =
             (0..depth).map(|d| q.at(&[i[0], i[1], i[2], d]) * k.at(&[i[0], i[3], i[2], d])).sum();
@@ -71,6 +77,28 @@ fn any_length_in_one_launch() {
 #[test]
 fn odd_head_sizes_with_many_configs() {
     check_configs(&graph(13, 21, false), &[example([37, 67, 13, 21], &[40], false)], 5);
+}
+
+#[test]
+fn infinities_and_nans_are_where_plain_loops_have_them() {
+    let with = |shape: &[usize], seed, at: [usize; 4], value| {
+        let plain = Nd::random(shape, seed);
+        Nd::from_fn(shape, |i| if i == at { value } else { plain.at(i) })
+    };
+    // The first key's score is minus infinity for every query, so it has no weight.
+    let q = with(&[1, 19, 2, 8], 1, [0, 17, 1, 3], f64::NAN).map(|x| x.abs() + 0.5);
+    let k = with(&[1, 70, 2, 8], 2, [0, 0, 0, 5], f64::NEG_INFINITY);
+    let v = with(&[1, 70, 2, 8], 3, [0, 66, 0, 2], f64::INFINITY);
+    let example = attend([q, k, v, Nd::from_fn(&[1, 1, 1, 70], |_| 0.0)], false);
+    assert!(
+        example.1[0].at(&[0, 4, 0, 2]).is_infinite() && example.1[0].at(&[0, 4, 0, 3]).is_finite()
+    );
+    check(&graph(8, 8, false), &[example]);
+}
+
+#[test]
+fn large_heads() {
+    check(&graph(256, 256, false), &[example([17, 33, 256, 256], &[3], false)]);
 }
 
 #[test]

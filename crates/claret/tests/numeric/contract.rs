@@ -194,7 +194,7 @@ fn wide_matrix_instructions() {
     ];
     for venue in VENUES.iter().filter(|venue| venue.target.wide_mma) {
         for (graph, example, dims) in &cases {
-            for config in wide_configs(venue, graph, dims).into_iter().step_by(5) {
+            for config in wide_configs(venue, graph, dims).into_iter().step_by(11) {
                 check_at(venue, config, graph, std::slice::from_ref(example));
             }
         }

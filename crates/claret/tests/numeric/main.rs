@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod attention;
+mod chains;
 mod channels_last;
 mod contract;
 mod custom;

@@ -52,6 +52,35 @@ fn layer_norm_is_one_launch() {
 }
 
 #[test]
+fn one_plus_erf_is_as_accurate_as_its_sum_can_be() {
+    let mut graph = Graph::new();
+    let (x, one) = (input(&mut graph, &[-1]), constant(&mut graph, &Nd::from_fn(&[], |_| 1.0)));
+    let erf = ops::unary(&mut graph, UnaryOp::Erf, x).unwrap();
+    let sum = ops::binary(&mut graph, BinaryOp::Add, erf, one).unwrap();
+    graph.output(sum);
+    let far = [1e-30, 20.0, 1e10, 3e38, f64::INFINITY].into_iter().flat_map(|x| [x, -x]);
+    let data: Vec<_> =
+        (-3000..3000).map(|at| f64::from(at) / 512.0).chain(far).chain([f64::NAN]).collect();
+    let x = Nd { shape: vec![data.len()], data };
+    for venue in VENUES.iter() {
+        for (&x, got) in x
+            .data
+            .iter()
+            .zip(&run(&venue.session(&graph, 0), std::slice::from_ref(&x)).unwrap()[0].data)
+        {
+            let expected =
+                1.0 + claret_kernel::Scalar::float(DType::F64, x).unary(UnaryOp::Erf).to_f64();
+            let allowed = if x.abs() < 20.0 { 2.4e-7 } else { 0.0 };
+            assert!(
+                (got - expected).abs() <= allowed || (x.is_nan() && got.is_nan()),
+                "{}: {got} at {x}",
+                venue.name
+            );
+        }
+    }
+}
+
+#[test]
 fn softmax_along_each_axis() {
     for (axis, declared) in [(0, [-1, 12]), (1, [-1, -2])] {
         let mut graph = Graph::new();

@@ -2,8 +2,7 @@
 
 use claret::{Precision, Target};
 use claret_graph::Graph;
-use claret_kernel::legalize;
-use claret_opencl::{Dialect, print};
+use claret_opencl::{Dialect, legal, print};
 use claret_schedule::Program;
 
 use crate::nd::Nd;
@@ -12,7 +11,7 @@ use crate::{contract, rows};
 fn source(graph: Graph, target: &Target, precision: Precision) -> String {
     let plan = Program::new(graph, target, precision).unwrap().plan(&[8]).unwrap();
     let dialect = Dialect { ptx: (!target.mma.is_empty()).then_some(90), ..Dialect::default() };
-    print(&[&legalize(&plan.steps[0].kernel, target)], dialect)
+    print(&[&legal(&plan.steps[0].kernel, target)], dialect)
 }
 
 #[test]

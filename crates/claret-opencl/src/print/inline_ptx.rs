@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::Printer;
 use super::spelling::type_name;
+use crate::ptx::{LOAD_MATRIX, mma_instruction, segments};
 
 impl Printer<'_> {
     fn require_ptx(&self) {
@@ -56,7 +57,7 @@ impl Printer<'_> {
                 format!("{:#x}u << ((uint)({item}) & {})", (1u32 << width) - 1, 32 - width)
             }
         };
-        let segments = (32 - width) << 8 | 31;
+        let segments = segments(width);
         let body = [
             &format!("uint moved, members = {members};"),
             &format!(r#"__asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, {segments:#x}, %3;""#),
@@ -68,7 +69,7 @@ impl Printer<'_> {
     }
 
     /// The address in the shared window, in 32-bit arithmetic.
-    pub(super) fn shared(&self, at: Address) -> String {
+    fn shared(&self, at: Address) -> String {
         let size = self.kernel.buffer(at.buffer).dtype.size();
         format!("(uint)(size_t)b{} + (uint){} * {size}", at.buffer.0, self.value(at.index))
     }
@@ -98,7 +99,7 @@ impl Printer<'_> {
         self.require_ptx();
         let body = [
             "uint d0, d1, d2, d3;",
-            r#"__asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];""#,
+            &format!(r#"__asm__ volatile("{LOAD_MATRIX} {{%0, %1, %2, %3}}, [%4];""#),
             r#"    : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3) : "r"(row) : "memory");"#,
             "return (uint4)(d0, d1, d2, d3);",
         ];
@@ -108,15 +109,13 @@ impl Printer<'_> {
 
     pub(super) fn mma(&mut self, atom: MmaAtom, results: [ValueId; 4], operands: &[&[ValueId]]) {
         self.require_ptx();
-        let (depth, t) = (atom.depth(), if atom == MmaAtom::Tf32 { "tf32" } else { "f16" });
+        let t = format!("{atom:?}").to_lowercase();
         let signature = format!(
             "float4 mma_{t}(uint a0, uint a1, uint a2, uint a3, uint b0, uint b1,\n    \
              float c0, float c1, float c2, float c3)"
         );
         let body = [
-            &format!(
-                r#"__asm__ volatile("mma.sync.aligned.m16n8k{depth}.row.col.f32.{t}.{t}.f32 ""#
-            ),
+            &format!(r#"__asm__ volatile("{} ""#, mma_instruction(atom)),
             r#"    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};""#,
             r#"    : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)"#,
             r#"    : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));"#,

@@ -1,0 +1,185 @@
+//! Builds kernels: from PTX where they can be printed as that, and otherwise from OpenCL C, in
+//! batches and through the binary cache.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::slice;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use claret_kernel::{Kernel, fingerprint, lock};
+use itertools::Itertools;
+use lru::LruCache;
+use rayon::prelude::*;
+
+use crate::driver::Module;
+use crate::ptx::{self, Assembly};
+use crate::{Context, Error, Program, Result, legal, print};
+
+/// Told how many programs of a build are ready, and of how many. It is called from any thread.
+pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+const SMALLEST_BATCH: usize = 4;
+
+/// A kernel or a chain that is not built yet.
+struct Job {
+    /// Identifies it in memory, before legalisation.
+    code: u128,
+    /// Identifies it on disk.
+    source: u128,
+    /// As they were legalised.
+    kernels: Vec<Kernel>,
+    ptx: Option<String>,
+    program: OnceLock<Program>,
+}
+
+impl Context {
+    /// A program for each of `kernels`, which must be [valid](claret_kernel::verify) for
+    /// [`Self::target`]. Those that differ only in name share one. Each call has a high fixed
+    /// cost unless all are built already, so give it many at once.
+    pub fn build(&self, kernels: &[&Kernel], progress: Progress<'_>) -> Result<Vec<Program>> {
+        self.build_chains(&kernels.iter().map(slice::from_ref).collect_vec(), progress)
+    }
+
+    /// How many groups of `kernel` the device runs at once in a chain, if it can be in one.
+    pub fn chain_capacity(&self, kernel: &Kernel) -> Option<u32> {
+        self.device.dialect.assembles()?;
+        Some(ptx::teams(kernel, self.target())? * self.target().compute_units)
+    }
+
+    /// As [`Self::build`], where a program may be a chain of kernels that have a
+    /// [capacity](Self::chain_capacity). One launch runs them in turn, on a grid of one group for
+    /// each compute unit.
+    ///
+    /// A chain's arguments are each kernel's buffers; a buffer of one `u32`, which is zero before
+    /// and after; each kernel's scalars; and as a `U32` the number of groups of each kernel.
+    pub fn build_chains(
+        &self,
+        chains: &[&[&Kernel]],
+        progress: Progress<'_>,
+    ) -> Result<Vec<Program>> {
+        let codes: Vec<_> = chains.iter().map(|kernels| code_of(kernels)).collect();
+        let kept = |&code| Some((code, self.programs().get(&code)?.clone()));
+        let mut programs: HashMap<_, _> = codes.iter().filter_map(kept).collect();
+        let distinct = codes.iter().zip(chains).unique_by(|(code, _)| *code);
+        let new: Vec<_> = distinct.filter(|(code, _)| !programs.contains_key(code)).collect();
+        let jobs = new.into_par_iter().map(|(&code, kernels)| self.job(code, kernels));
+        let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
+        let done = Mutex::new(0);
+        let advance = |count| {
+            let mut done = lock(&done);
+            *done += count;
+            progress(*done, jobs.len());
+        };
+
+        let (assembled, compiled): (Vec<_>, Vec<_>) =
+            jobs.iter().partition(|job| job.ptx.is_some());
+        let outcomes = rayon::join(
+            || assembled.iter().try_for_each(|job| self.assemble(job).map(|()| advance(1))),
+            || self.load_or_compile(compiled, &advance),
+        );
+        outcomes.0.and(outcomes.1)?;
+        programs.extend(jobs.iter().flat_map(|job| Some((job.code, job.program.get()?.clone()))));
+        Ok(codes.iter().map(|code| programs[code].clone()).collect())
+    }
+
+    /// A digest of what the driver would be given for `kernels`.
+    pub(crate) fn source_of(&self, kernels: &[&Kernel]) -> Result<u128> {
+        Ok(self.job(0, kernels)?.source)
+    }
+
+    pub(crate) fn programs(&self) -> MutexGuard<'_, LruCache<u128, Program>> {
+        lock(&self.programs)
+    }
+
+    fn options(&self) -> &CStr {
+        &self.device.build_options
+    }
+
+    fn job(&self, code: u128, kernels: &[&Kernel]) -> Result<Job> {
+        let (target, dialect) = (self.target(), self.device.dialect);
+        let (kernels, ptx) = match (Assembly::new(kernels, target, dialect), kernels) {
+            (Some(Assembly { kernels, text }), _) => (kernels, Some(text)),
+            (None, [only]) => (vec![legal(only, target)], None),
+            (None, _) => return Err(Error::Misuse("the kernels cannot be chained".into())),
+        };
+        let text = ptx.clone().unwrap_or_else(|| print(&[&kernels[0]], dialect));
+        let source = fingerprint(&(self.options(), text));
+        Ok(Job { code, source, kernels, ptx, program: OnceLock::new() })
+    }
+
+    /// The driver assembles one program at a time, and keeps the results in a cache of its own.
+    fn assemble(&self, job: &Job) -> Result<()> {
+        let text = job.ptx.iter().flat_map(|text| text.bytes()).chain([0]).collect_vec();
+        let module = Module::from_binary(&self.raw, &text, self.options(), &job.kernels[0].name)?;
+        self.register(&module, &[job])
+    }
+
+    fn load_or_compile(&self, jobs: Vec<&Job>, advance: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        let mut by_binary = jobs.into_iter().into_group_map_by(|job| self.cache.get(&job.source));
+        let mut missing = by_binary.remove(&None).unwrap_or_default();
+        missing.par_extend(by_binary.into_par_iter().flat_map_iter(|(key, batch)| {
+            let loaded = key.and_then(|key| self.load(&key, &batch));
+            loaded.map_or(batch.clone(), |()| {
+                advance(batch.len());
+                Vec::new()
+            })
+        }));
+
+        // Every program has a fixed cost, so there is one for each thread and no more.
+        let count = rayon::current_num_threads().min(missing.len().div_ceil(SMALLEST_BATCH));
+        let outcomes: Vec<_> = (0..count)
+            .into_par_iter()
+            .map(|first| {
+                let batch: Vec<_> = missing[first..].iter().step_by(count).copied().collect();
+                self.compile(&batch).inspect(|()| advance(batch.len()))
+            })
+            .collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// The cache maps each kernel's source to the key of a binary that holds it, among others.
+    fn load(&self, key: &[u8], batch: &[&Job]) -> Option<()> {
+        let (binary, label) = (self.cache.get(&key)?, &batch[0].kernels[0].name);
+        let module = Module::from_binary(&self.raw, &binary, self.options(), label);
+        module.and_then(|module| self.register(&module, batch)).ok()
+    }
+
+    fn compile(&self, batch: &[&Job]) -> Result<()> {
+        let kernels: Vec<_> = batch.iter().flat_map(|job| &job.kernels).collect();
+        let source = print(&kernels, self.device.dialect);
+        let module = match Module::from_source(&self.raw, &source, self.options(), &kernels[0].name)
+        {
+            // Built one by one, the kernel at fault is named, with a log that is about it alone.
+            Err(Error::Build { .. }) if batch.len() > 1 => {
+                return batch.chunks(1).try_for_each(|job| self.compile(job));
+            }
+            module => module?,
+        };
+        let keep = self.device.cache_binaries && self.cache.is_enabled();
+        if let Some(binary) = keep.then(|| module.binary()).flatten() {
+            let key = fingerprint(&(self.options(), source)).to_le_bytes();
+            self.cache.put(&key, &binary);
+            batch.iter().for_each(|job| self.cache.put(&job.source, &key));
+        }
+        self.register(&module, batch)
+    }
+
+    /// Keeps every kernel that can run, so that a caller who replaces one rebuilds no other.
+    fn register(&self, module: &Module, batch: &[&Job]) -> Result<()> {
+        let register = |job: &&Job| {
+            let program = module.program(&job.kernels)?;
+            self.programs().put(job.code, job.program.get_or_init(|| program).clone());
+            Ok(())
+        };
+        batch.iter().map(register).collect_vec().into_iter().collect()
+    }
+}
+
+/// A digest of all of some kernels but their names.
+fn code_of(kernels: &[&Kernel]) -> u128 {
+    let code = kernels.iter().map(|kernel| {
+        let Kernel { name: _, group_size, buffers, params, values, variables, body } = kernel;
+        (group_size, buffers, params, values, variables, body)
+    });
+    fingerprint(&code.collect_vec())
+}
