@@ -87,6 +87,9 @@ impl InputArguments {
         for argument in &self.inputs {
             let (port, path) = split(argument, model)?;
             match (decode(files::read(path)?, model).with_context(|| context(path))?, port) {
+                (Content::Arrays(arrays), None) if are_unnamed(&arrays, model) => {
+                    singles.extend(arrays.into_iter().map(|it| (None, path, Single::Tensor(it.1))));
+                }
                 (Content::Arrays(arrays), None) => inputs.0.extend(arrays),
                 (Content::Arrays(arrays), Some(port)) => {
                     let tensor = choose(arrays, &port.name).with_context(|| context(path))?;
@@ -114,6 +117,13 @@ impl InputArguments {
         }
         Ok(inputs)
     }
+}
+
+/// Whether the names are only those that NumPy gives to arrays that are saved with none.
+fn are_unnamed(arrays: &[(String, Tensor)], model: &Model) -> bool {
+    arrays.iter().enumerate().all(|(at, (name, _))| {
+        *name == format!("arr_{at}") && model.inputs().iter().all(|port| port.name != *name)
+    })
 }
 
 /// The array called `name`, or the only one.

@@ -61,7 +61,9 @@ impl Arguments {
         }
         if let Some(labels) = &labels {
             ensure!(
-                outputs.iter().any(|(_, tensor)| tensor.shape().last() == Some(&labels.len())),
+                outputs
+                    .iter()
+                    .any(|(_, it)| it.shape().last().is_some_and(|&n| name_all(labels, n))),
                 "--labels has {} lines, which is the last extent of no output: {}",
                 labels.len(),
                 outputs.iter().map(|(name, tensor)| format!("{name:?} is {tensor}")).join(", ")
@@ -188,8 +190,14 @@ impl Summary {
     }
 }
 
+/// Whether `labels` are for so many `classes`. A blank last line can be one, as in text recognition,
+/// or can be left over.
+fn name_all(labels: &[String], classes: usize) -> bool {
+    labels.get(classes..).is_some_and(|rest| rest.iter().all(|line| line.trim().is_empty()))
+}
+
 fn best(scores: &[f64], k: usize, labels: Option<&[String]>) -> Vec<Class> {
-    let labels = labels.filter(|labels| labels.len() == scores.len());
+    let labels = labels.filter(|labels| name_all(labels, scores.len()));
     let ranked = (0..scores.len()).filter(|&class| !scores[class].is_nan());
     let ranked = ranked.sorted_by(|&a, &b| scores[b].total_cmp(&scores[a])).take(k);
     let label = |class: usize| labels.map(|labels| labels[class].clone());

@@ -37,6 +37,16 @@ pub fn is_image(bytes: &[u8]) -> bool {
     matches!(image::guess_format(bytes), Ok(ImageFormat::Png | ImageFormat::Jpeg))
 }
 
+/// Whether `bytes` are a JPEG file that lacks its end, which the decoder would silently fill in.
+fn is_cut_jpeg(bytes: &[u8]) -> bool {
+    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
+    // The segments before the first scan can hold a thumbnail, with an end of its own.
+    while let &[0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.array_windows().any(|pair| pair == b"\xff\xd9")
+}
+
 fn check_size(subject: &str, (width, height): (u32, u32)) -> Result<()> {
     ensure!(
         (1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))),
@@ -83,6 +93,7 @@ impl ImageArguments {
             .with_context(|| format!("the model's input {port} is not a grey or RGB image"))?;
         let channels = layout.channels.map_or(1, |axis| extents[axis].unwrap_or(3));
 
+        ensure!(!is_cut_jpeg(bytes), "it is cut short; download or save it again");
         let mut decoder =
             ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
         check_size("it is", decoder.dimensions())?;

@@ -19,8 +19,11 @@ pub fn read_lines(path: &Path) -> Result<Vec<String>> {
     let text =
         claret::read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
     let text = text.replace("\r\n", "\n");
-    // A last label of one space is a class, as in text recognition.
-    Ok(text.trim_end_matches(['\r', '\n']).split(['\r', '\n']).map(str::to_owned).collect())
+    Ok(text
+        .trim_end_matches(['\r', '\n'])
+        .split_terminator(['\r', '\n'])
+        .map(str::to_owned)
+        .collect())
 }
 
 /// Gives `path` the contents `text`, or leaves it as it was.

@@ -67,6 +67,12 @@ fn arrays_are_read_in_any_order_and_container() {
 }
 
 #[test]
+fn an_array_that_was_saved_with_no_name_takes_the_first_free_input() {
+    let file = npz("arr_0", &npy("<i2", "False", "(1,)", &[7, 0]), CompressionMethod::Stored);
+    assert_eq!(read("i16[1]", "x.npz", &file), (json!([1]), vec![7.0]));
+}
+
+#[test]
 fn pickled_arrays_are_refused() {
     for (name, contents) in containers(npy("|O", "False", "(1,)", b"\x80\x04N.")) {
         let folder = passing_on("i16[*]", ["x", "y"]).with(name, contents);
@@ -110,7 +116,7 @@ fn images_of_every_colour_type_give_their_pixels() {
 }
 
 #[test]
-fn a_photograph_is_turned_upright_by_its_exif_tag() {
+fn a_photograph_is_turned_upright_by_its_exif_tag_and_must_be_whole() {
     // Two rows of three flat blocks, which JPEG keeps exactly.
     let stored: Vec<u8> =
         (0..16 * 24_usize).map(|at| (at / 192 * 3 + at % 24 / 8) as u8 * 40).collect();
@@ -124,6 +130,9 @@ fn a_photograph_is_turned_upright_by_its_exif_tag() {
         let (shape, first) = read("u8[h,8]", "DSC_1.JPG", &file);
         assert_eq!(shape, json!([if orientation < 5 { 16 } else { 24 }, 8]));
         assert_eq!([first[0], first[7]], top.map(|block| f64::from(block * 40)), "{orientation}");
+
+        let cut = passing_on("u8[h,8]", ["x", "y"]).with("cut.jpg", &file[..file.len() - 4]);
+        assert_contains(&stderr(cut.run("run same.onnx -i cut.jpg").code(2)), "is cut short");
     }
 }
 
@@ -170,7 +179,7 @@ fn text_files_may_have_a_byte_order_mark_and_any_line_ending() {
         assert_eq!(Folder::new().with("it", text).json("check digits.onnx --target it"), verdict);
     }
     let tables = spellings("{\n\"version\": 1,\n\"devices\": {}\n}\n");
-    for (labels, table) in spellings("零\n1\n2\n3\n4\n5\n6\n七\n8\n九\n").into_iter().zip(tables)
+    for (labels, table) in spellings("零\n1\n2\n3\n4\n5\n6\n七\n8\n九\n \n").into_iter().zip(tables)
     {
         let folder = Folder::new().with("labels", labels).with("table", table);
         let line = "run digits.onnx -d host -i seven.png --top 10 --labels labels --tuning table";

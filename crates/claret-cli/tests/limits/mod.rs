@@ -104,12 +104,17 @@ fn cyclic_and_wrongly_typed_models_are_refused() {
 
 #[test]
 fn huge_tensors_are_refused_before_they_are_allocated() {
-    let sizes = [("s", "i64[2] 524288 524288"), ("t", "i64[2] 1e9 1e9"), ("w", "f32[] 1")];
+    let sizes = [
+        ("s", "i64[2] 524288 524288"),
+        ("t", "i64[2] 1e9 1e9"),
+        ("w", "f32[2,2]"),
+        ("u", "i64[2] 262144 262144"),
+    ];
     let huge = |nodes| simple("f32[1,524288]", &sizes, nodes);
     assert_refused(huge(&["y = Expand(x,s)"]), "\"y\": a tensor of 1099511627776 bytes is over");
     assert_refused(huge(&["c = ConstantOfShape(s)", "y = Exp(c)"]), "1099511627776 bytes is over");
     assert_refused(huge(&["y = ConstantOfShape(t)"]), "over the limit of 1099511627776 elements");
-    assert_refused(huge(&["c = Expand(w,s)", "y = MatMul(x,c)"]), "(MatMul): a tensor of");
+    assert_refused(huge(&["c = Tile(w,u)", "y = MatMul(x,c)"]), "(MatMul): a tensor of");
     assert_refused(simple("f32[65536,65536]", &[], &["y = Neg(x)"]), "give it a value");
     let doubling = chain(60, &["# = Concat(@,@) axis=0"], &[("v0", "f32[2]")]);
     assert_refused(file(doubling), "(Concat): the shape [2199023255552] is over the limit");
