@@ -27,6 +27,9 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Imported {
     /// If the model is one stage and deals only in tensors, its inputs and outputs are the model's.
+    ///
+    /// After the arguments, each random operator adds an input of three `U32`s: how many stages
+    /// have drawn numbers so far, which is all that one with a seed reads, and 64 random bits.
     pub graph: Graph,
     /// The source of each symbolic dimension, by number.
     pub dims: Vec<Symbol>,
@@ -75,7 +78,7 @@ impl Entry {
             Err((position, Stop::Pause(pause))) => importer.pause(position, &scope, *pause),
             Err((_, Stop::Error(error))) => return Err(error),
         };
-        let Draft { graph, dims } = importer.draft;
+        let Draft { graph, dims, .. } = importer.draft;
         Ok(Imported { graph, dims, exit })
     }
 }

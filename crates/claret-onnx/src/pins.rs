@@ -106,6 +106,8 @@ pub enum Need {
 pub(crate) struct Draft {
     pub graph: Graph,
     pub dims: Vec<Symbol>,
+    /// How many of the graph's inputs are arguments, and not keys of random operators.
+    arguments: usize,
 }
 
 /// A stage before its first node.
@@ -170,7 +172,7 @@ impl Pins {
             is_input.then(|| self.input(graph, &mut dims, dtype, shape.into()))
         });
 
-        let (mut draft, mut named) = (Draft { graph, dims }, FxHashMap::default());
+        let (mut draft, mut named) = (Draft { graph, dims, arguments: 0 }, FxHashMap::default());
         let mut arguments = Vec::new();
         for (form, info) in &forms {
             let value = match form {
@@ -192,13 +194,14 @@ impl Pins {
                 *value = types.iter().map(item).collect::<Result<Vec<_>, _>>()?.into();
             }
         }
+        draft.arguments = draft.graph.inputs().len();
         Ok(Declared { draft, copies, arguments })
     }
 
     /// Adds the next input, with a dimension for each extent that is not fixed.
     fn declared(
         &self,
-        Draft { graph, dims }: &mut Draft,
+        Draft { graph, dims, .. }: &mut Draft,
         named: &mut FxHashMap<String, usize>,
         dtype: DType,
         info: &ValueInfo,
@@ -283,6 +286,7 @@ impl Draft {
         let mut values = Vec::new();
         for node in &nodes {
             match node.op {
+                Op::Input(input) if input >= self.arguments => return Vec::new(),
                 Op::Input(_) if !node.count().is_at_most(MAX_PINNED) => {
                     return self.pin_dims(&node.shape);
                 }

@@ -72,6 +72,7 @@
 mod compare;
 mod compiler;
 mod device;
+mod draws;
 mod dump;
 mod emit;
 mod error;

@@ -41,6 +41,8 @@ pub struct SessionOptions {
     pub(crate) target: Option<Target>,
     pub(crate) chains: bool,
     pub(crate) poison: bool,
+    /// Whether random operators with no seed act as if they had one.
+    pub(crate) repeatable: bool,
     pub(crate) config: usize,
     /// `None` stands for the table at the default path.
     pub(crate) tuning: Option<Arc<Tuning>>,
@@ -58,6 +60,7 @@ impl Default for SessionOptions {
             target: None,
             chains: true,
             poison: false,
+            repeatable: false,
             config: 0,
             tuning: None,
         }

@@ -6,6 +6,7 @@ use claret_schedule::Program;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::compiler::{Compiled, Compiler, Selection};
+use crate::draws::Draws;
 use crate::parallel::install;
 use crate::runtime::{self, Goal, Ran, Runtime};
 use crate::stages::Run;
@@ -25,7 +26,8 @@ pub fn stages(
     let (host, target) = runtime::open(&Device::host()?, &SessionOptions::new())?;
     let (stand_ins, seen, stages) = Default::default();
     let mut rehearsal = Rehearsal { host, target, stand_ins, seen, stages };
-    Run::new(compiler, &mut rehearsal, Goal::HostOutputs, interrupt).model(inputs)?;
+    let draws = &mut Draws::new(true);
+    Run::new(compiler, &mut rehearsal, draws, Goal::HostOutputs, interrupt).model(inputs)?;
     Ok(rehearsal.stages)
 }
 

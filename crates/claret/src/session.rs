@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crate::compiler::{Compiler, Source};
+use crate::draws::Draws;
 use crate::parallel::{beside, lock, lock_unless_orphaned};
 use crate::port::{arrange, arrange_values};
 use crate::runtime::{self, Goal, Ran, Runtime};
@@ -32,6 +33,7 @@ pub struct Session {
 struct State {
     compiler: Compiler,
     runtime: Box<dyn Runtime>,
+    draws: Draws,
     /// What the latest run used, in all its stages.
     latest: Option<Stats>,
 }
@@ -70,7 +72,8 @@ impl Session {
         compiler.retarget(options.target.clone().unwrap_or(proven));
 
         let (inputs, outputs) = (compiler.inputs.clone(), compiler.outputs.clone());
-        let mut state = State { compiler, runtime, latest: None };
+        let draws = Draws::new(options.repeatable);
+        let mut state = State { compiler, runtime, draws, latest: None };
         state.fit_groups(|State { compiler, runtime, .. }| {
             compiler.compile_ahead()?.map_or(Ok(()), |only| runtime.prepare(&only))
         })?;
@@ -167,8 +170,8 @@ impl Session {
             state.runtime = runtime;
             state.compiler.retarget(self.options.target.clone().unwrap_or(proven));
         }
-        state.fit_groups(|State { compiler, runtime, latest }| {
-            let mut run = Run::new(compiler, &mut **runtime, goal, &*self.options.interrupt);
+        state.fit_groups(|State { compiler, runtime, draws, latest }| {
+            let mut run = Run::new(compiler, &mut **runtime, draws, goal, &*self.options.interrupt);
             let outputs = run.model(inputs)?;
             *latest = Some(run.used);
             Ok((outputs, run.profile))

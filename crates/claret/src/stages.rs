@@ -7,6 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use crate::compiler::{Compiler, Selection};
+use crate::draws::Draws;
 use crate::runtime::{Goal, Runtime};
 use crate::value::Argument;
 use crate::{DType, Error, KernelProfile, Result, Stats, Tensor, TensorView, Value};
@@ -15,6 +16,7 @@ use crate::{DType, Error, KernelProfile, Result, Stats, Tensor, TensorView, Valu
 pub struct Run<'s> {
     compiler: &'s mut Compiler,
     runtime: &'s mut dyn Runtime,
+    draws: &'s mut Draws,
     goal: Goal<'s>,
     interrupt: &'s dyn Fn() -> bool,
     /// The launches so far, if the goal is a profile.
@@ -35,13 +37,14 @@ impl<'s> Run<'s> {
     pub fn new(
         compiler: &'s mut Compiler,
         runtime: &'s mut dyn Runtime,
+        draws: &'s mut Draws,
         goal: Goal<'s>,
         interrupt: &'s dyn Fn() -> bool,
     ) -> Self {
         compiler.begin_run();
         runtime.begin_run();
         let (profile, used, programs) = Default::default();
-        Self { compiler, runtime, goal, interrupt, profile, used, programs }
+        Self { compiler, runtime, draws, goal, interrupt, profile, used, programs }
     }
 
     /// The model's outputs, unless the goal is to write them into given tensors.
@@ -89,7 +92,10 @@ impl<'s> Run<'s> {
         dims: &[i64],
         is_model: bool,
     ) -> Result<(Selection, Vec<Value>)> {
-        let (selection, inputs) = self.compiler.select(entry, arguments, dims)?;
+        let (selection, mut inputs) = self.compiler.select(entry, arguments, dims)?;
+        let keys =
+            self.draws.keys(selection.compiled.program.graph().inputs().len() - inputs.len())?;
+        inputs.extend(keys.iter().map(TensorView::from));
         let exit = &selection.compiled.exit;
         let is_last = is_model && exit.next.is_none();
         let outputs = self.launch(&selection, &inputs, is_last)?;

@@ -1,5 +1,5 @@
-//! Random numbers. Each is a hash of the seed and the element's position, so every device gives the
-//! same ones, on every run.
+//! Random numbers. Each is a hash of a key and the element's position, so every device gives the
+//! same ones. The key is an input of the graph, and is new for each run.
 
 use std::f64::consts::TAU;
 
@@ -43,21 +43,26 @@ fn scramble(x: Expr) -> Expr {
     fold(times(fold(times(fold(x, 16.0), 0x85eb_ca6b), 13.0), 0xc2b2_ae35), 16.0)
 }
 
-/// `F32` numbers strictly between 0 and 1. Each `stream` of a node is independent of the others.
-fn noise(graph: &mut Graph, node: &Node, shape: &[Index], stream: u8) -> Result {
-    // The size of the graph tells unseeded nodes apart.
-    let key = match node.attributes.get("seed") {
-        Some(seed) => fingerprint(&(stream, seed.f.to_bits(), seed.i)),
-        None => fingerprint(&(stream, graph.tensors().len())),
-    };
-    let [first, second] = [key, key >> 32].map(|it| Scalar::from_bits(DType::U32, it as u64));
-    Ok(ops::generate(graph, shape.to_vec(), |_, i| {
-        let position = Expr::index(flatten(i, shape));
-        let high = position.binary(Shr, position.literal(32.0)).cast(DType::U32);
-        let bits = scramble(scramble(position.cast(DType::U32) + first).binary(Xor, high + second));
-        let steps = bits.binary(Shr, bits.literal(9.0)).cast(DType::I32).cast(DType::F32);
-        (&steps + steps.literal(0.5)) * steps.literal(0.5_f64.powi(23))
-    })?)
+/// `N` independent tensors of `F32` numbers strictly between 0 and 1.
+fn noise<const N: usize>(graph: &mut Graph, node: &Node, shape: &[Index]) -> Result<[Tensor; N]> {
+    ops::check_shape(shape)?;
+    let word = |bits: u128| Expr::from(Scalar::from_bits(DType::U32, bits as u64));
+    let key = graph.input(DType::U32, vec![3.into()]);
+    let [count, low, high] = [0, 1, 2].map(|at| graph.load(key, [at]));
+    let seed = node.attributes.get("seed").map(|it| fingerprint(&(it.f.to_bits(), it.i)));
+    let (low, high) = seed.map_or((low, high), |seed| (word(seed), word(seed >> 32)));
+    Ok(std::array::from_fn(|stream| {
+        let first = scramble(scramble(&count + &low).binary(Xor, word(stream as u128)));
+        let second = scramble(&first + &high);
+        graph.map(shape.to_vec(), |_, i| {
+            let position = Expr::index(flatten(i, shape));
+            let far = position.binary(Shr, position.literal(32.0)).cast(DType::U32);
+            let near = scramble(position.cast(DType::U32) + first);
+            let bits = scramble(near.binary(Xor, far + second));
+            let steps = bits.binary(Shr, bits.literal(9.0)).cast(DType::I32).cast(DType::F32);
+            (&steps + steps.literal(0.5)) * steps.literal(0.5_f64.powi(23))
+        })
+    }))
 }
 
 /// `x * factor + offset`, as a `dtype`.
@@ -68,13 +73,13 @@ fn stretch(graph: &mut Graph, x: Tensor, [factor, offset]: [f64; 2], dtype: DTyp
 
 fn uniform(graph: &mut Graph, node: &Node, (dtype, shape): Layout) -> Result {
     let (low, high) = (node.float("low", 0.0)?, node.float("high", 1.0)?);
-    let unit = noise(graph, node, &shape, 0)?;
+    let [unit] = noise(graph, node, &shape)?;
     stretch(graph, unit, [high - low, low], dtype)
 }
 
 /// By the transform of Box and Muller.
 fn normal(graph: &mut Graph, node: &Node, (dtype, shape): Layout) -> Result {
-    let pair = [noise(graph, node, &shape, 0)?, noise(graph, node, &shape, 1)?];
+    let pair = noise(graph, node, &shape)?;
     let unit = ops::zip(graph, pair, |[a, b]| {
         (a.unary(Log) * a.literal(-2.0)).unary(Sqrt) * (b * a.literal(TAU)).unary(Cos)
     })?;
@@ -84,7 +89,7 @@ fn normal(graph: &mut Graph, node: &Node, (dtype, shape): Layout) -> Result {
 fn bernoulli(graph: &mut Graph, node: &Node) -> Result {
     let (chances, (dtype, shape)) = (node.input(0)?, like(graph, node)?);
     ops::check_float(graph, &[chances])?;
-    let unit = noise(graph, node, &shape, 0)?;
+    let [unit] = noise(graph, node, &shape)?;
     Ok(ops::zip(graph, [unit, chances], |[it, p]| it.binary(Lt, p.cast(it.dtype())).cast(dtype))?)
 }
 
@@ -94,7 +99,7 @@ fn multinomial(graph: &mut Graph, node: &Node) -> Result {
     ops::check_float(graph, &[logits])?;
     let from = ops::check_rank(graph, "the input", logits, 2..=2)?;
     let shape = vec![from[0].clone(), samples.into(), from[1].clone()];
-    let unit = noise(graph, node, &shape, 0)?;
+    let [unit] = noise(graph, node, &shape)?;
     let scores = graph.map(shape.clone(), |graph, i| {
         let logit = graph.load(logits, [&i[0], &i[2]]).cast(DType::F32);
         logit - graph.load(unit, i).unary(Log).unary(Neg).unary(Log)
@@ -109,7 +114,7 @@ pub(super) fn drop_out(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let x = node.input(0)?;
     let wide = ops::check_float(graph, &[x])?.accumulator();
     let ratio = node.optional(1).map_or(Ok(Scalar::from(0.5).into()), |it| single(graph, it))?;
-    let unit = noise(graph, node, &graph[x].shape.clone(), 0)?;
+    let [unit] = noise(graph, node, &graph[x].shape.clone())?;
     let kept = ops::zip(graph, [unit], |[unit]| ratio.cast(DType::F32).binary(Lt, unit))?;
     let result = ops::zip(graph, [x, kept], |[x, kept]| {
         let scaled = x.cast(wide) / (Expr::from(Scalar::int(wide, 1)) - ratio.cast(wide));

@@ -79,7 +79,8 @@ impl SessionOptions {
         let started = Instant::now();
         let inputs =
             inputs.into_iter().map(|(name, it)| (name.as_ref().into(), it.into())).collect();
-        let options = self.clone().tuning(Tuning::default()).poison(true).chains(false);
+        let options = Self { repeatable: true, ..self.clone() };
+        let options = options.tuning(Tuning::default()).poison(true).chains(false);
         let mut search = Search { options, model, device, inputs, expected: Vec::new() };
         let session = search.options.build(model, device)?;
         search.expected = session.run(search.inputs())?.into_vec();
