@@ -397,7 +397,11 @@ impl Graph {
         let coords: Vec<Coord> = coords.into_iter().zip(&node.shape).map(resolve).collect();
         assert_eq!(coords.len(), node.shape.len(), "one coordinate for each axis");
         let gather = Expr::new(node.dtype, Kind::Gather(tensor, coords, self.origin()));
-        if gather.operands().is_empty() { self.load(tensor, gather.indices()) } else { gather }
+        match gather.kind() {
+            _ if gather.operands().is_empty() => self.load(tensor, gather.indices()),
+            Kind::Gather(_, coords, _) if let Some(value) = self.look_up(tensor, coords) => value,
+            _ => gather,
+        }
     }
 
     /// Adds the tensor whose element at some coordinates is `body` of them.

@@ -11,6 +11,7 @@ mod expr;
 mod fold;
 pub mod fuse;
 mod graph;
+mod lookup;
 mod matrices;
 mod narrow;
 pub mod ops;
