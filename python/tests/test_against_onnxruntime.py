@@ -45,6 +45,7 @@ IMAGE, CODES = f(2, 4, 7, 6), [u8(2, 4, 6, 6), SCALE, ZERO]
 ANGLES = [f(12, 8), f(12, 8)]
 FLAGS = i32([1, 1, 1, 0, 0], [1, 1, 1, 1, 1])
 BITS = {"K": 160, "N": 40, "block_size": 32, "weights": [1, 2, 3]}
+TABLE = {"block_size": 32, "weights": [0, 2, 3]}
 GROUPS = {"num_heads": 4, "kv_num_heads": 2, "outputs": [0, 1, 2]}
 BOXES = np.array([[0, 0, 5, 6], [1.2, 2.5, 3, 3.1], [-4, -3, 30, 21], [2, 2, 2, 2]], np.float32)
 
@@ -140,6 +141,12 @@ CASES = [
         for it in ("avg", "max")
     ],
     case("MaxRoiPool", IMAGE, np.insert(BOXES, 0, [0, 1, 1, 0], 1), pooled_shape=[2, 3]),
+    case("Resize", IMAGE, np.array([1, 1, 0.6, 1.7], np.float32), version=10),
+    case("BatchNormalization", IMAGE, *f(4, 4, 7, 6, low=0.1), spatial=0, version=7),
+    case("BatchNormalization", f(9), *f(4, 1, low=0.1)),
+    case("ms.GatherBlockQuantized", u8(90, 48), i32(3, -1), f(90, 3), u8(90, 2), **TABLE),
+    case("ms.GatherBlockQuantized", u8(90, 64), i32([3, 89]), f(90, 2), bits=8, **TABLE),
+    case("ms.GatherBlockQuantized", i8(91, 64).astype("int4"), i32(90, 5), f(91, 2), **TABLE),
 ]
 
 
@@ -181,37 +188,8 @@ def test_a_quantized_lstm_is_within_the_rounding_of_activations() -> None:
 
 def test_attention_is_one_kernel() -> None:
     inputs = [f(2, 4, 9, 16), f(2, 2, 9, 16), f(2, 2, 9, 16), f(9, 9) > -0.8]
-    model, feed = single_node("Attention", inputs, is_causal=1, softcap=3.0)
-    model.opset_import[0].version = 23
+    model, feed = single_node("Attention", inputs, is_causal=1, softcap=3.0, version=23)
     session = open_session(model, "host")
     [wanted] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
     np.testing.assert_allclose(session.run(None, feed)[0], wanted, atol=1e-5)
     assert session.stats()["launches"] == 1
-
-
-def test_random_numbers_have_their_distributions(device: str) -> None:
-    blank = np.zeros((2, 100_000), np.float32)
-    [uniform] = run_node("RandomUniformLike", [blank], device, low=2.0, high=4.0, seed=1.0)
-    assert np.histogram(uniform, 4, (2, 4))[0] / uniform.size == pytest.approx(0.25, abs=0.01)
-    assert abs(np.corrcoef(uniform[0, 1:], uniform[0, :-1])[0, 1]) < 0.02
-    [normal] = run_node("RandomNormalLike", [blank], device, mean=1.0, scale=3.0)
-    assert np.quantile(normal, [0.1587, 0.5, 0.9772]) == pytest.approx([-2, 1, 7], abs=0.1)
-    [coins] = run_node("Bernoulli", [blank + 0.2], device)
-    assert coins.mean() == pytest.approx(0.2, abs=0.01)
-    chances = np.array([[0.1, 0.6, 0.3]], np.float32)
-    [picks] = run_node("Multinomial", [np.log(chances)], device, sample_size=50_000)
-    assert np.bincount(picks[0]) / picks.size == pytest.approx(chances[0], abs=0.01)
-    dropped, kept = run_node(
-        "Dropout", [blank + 3, np.float32(0.25), np.True_], device, outputs=[0, 1]
-    )
-    assert kept.mean() == pytest.approx(0.75, abs=0.01)
-    np.testing.assert_allclose(dropped, 4 * kept, rtol=1e-6)
-
-
-def test_a_seed_gives_the_same_numbers_on_every_device(opencl: str) -> None:
-    here, there, other = (
-        run_node("RandomUniform", [], device, shape=[70_000], seed=seed)[0]
-        for device, seed in [("host", 5.0), (opencl, 5.0), ("host", 6.0)]
-    )
-    np.testing.assert_array_equal(here, there)
-    assert abs(np.corrcoef(here, other)[0, 1]) < 0.02

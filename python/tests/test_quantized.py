@@ -6,7 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
+import claret
 from venues import everywhere, open_session, run_node, single_node
 
 RANDOM = np.random.default_rng(0)
@@ -56,8 +58,8 @@ def test_floats_round_to_nearest_even(name: str, saturate: int) -> None:
 def test_long_integer_products_are_exact(venue: str, precision: str) -> None:
     # Sums of values near the extremes are far past what an f32 holds exactly.
     a = RANDOM.integers(250, 256, (5, 1301), np.uint8)
-    b = RANDOM.integers(-128, -120, (1301, 20), np.int8)
-    zeros = RANDOM.integers(100, 128, 20, np.int8)
+    b = RANDOM.integers(-128, -120, (1301, 64), np.int8)
+    zeros = RANDOM.integers(100, 128, 64, np.int8)
     model, feed = single_node("MatMulInteger", [a, b, np.uint8(1), zeros], weights=[1, 3])
     session = open_session(model, venue, precision=precision)
     wanted = (a.astype(np.int32) - 1) @ (b.astype(np.int32) - zeros)
@@ -91,3 +93,56 @@ def test_dequantized_weights_stay_narrow(name: str, bits: int, venue: str) -> No
     np.testing.assert_allclose(session.run(None, {"x": x})[0], wanted, atol=1e-4)
     assert session.stats()["launches"] == 1
     assert session.stats()["weight_bytes"] == codes.size * bits // 8 + scales.nbytes
+
+
+@everywhere
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("name", "bits"), [("int8", 8), ("int4", 4)])
+def test_a_table_is_decoded_after_its_lookup(name: str, bits: int, axis: int, venue: str) -> None:
+    codes = RANDOM.integers(-8, 8, (191, 64)).astype(np.dtype(name))
+    blocks = (6, 64) if axis == 0 else (191, 2)
+    scales = RANDOM.uniform(0.1, 1, blocks).astype(np.float32)
+    model, _ = single_node(
+        "DequantizeLinear", [codes, scales], weights=[0, 1], axis=axis, block_size=32
+    )
+    session = looking_up(model, venue)
+    table, ids = codes.astype(np.float32) * scales.repeat(32, axis)[:191], [0, 190, 33, -1, -191]
+    np.testing.assert_array_equal(session.run(None, {"ids": np.array(ids)})[0], table[ids])
+    assert session.stats()["launches"] == 1
+    assert session.stats()["weight_bytes"] <= 192 * 64 * bits // 8 + scales.nbytes
+    # Two rows of 4 bits share their bytes, so the first row past the end has some.
+    for outside in 191, -192, 2**32:
+        with pytest.raises(claret.Error, match="out of range"):
+            session.run(None, {"ids": np.array([outside])})
+
+
+def looking_up(model: Any, venue: str) -> claret.InferenceSession:
+    """A session that gives the rows at `ids` of the model's output."""
+    model.graph.node.append(helper.make_node("Gather", ["y0", "ids"], ["rows"]))
+    model.graph.input.append(helper.make_tensor_value_info("ids", 7, ["count"]))
+    model.graph.output[0].name = "rows"
+    return open_session(model, venue)
+
+
+# The bytes that hold 256 elements.
+GGUF = {"q1_0": 36, "q2_0": 72, "q4_0": 144, "q4_1": 160, "q5_0": 176, "q5_1": 192, "q8_0": 272}
+GGUF |= {"q8_1": 288, "q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210, "q8_k": 292}
+GGUF |= {"iq4_nl": 144, "iq4_xs": 136, "tq1_0": 54, "tq2_0": 66, "mxfp4": 136, "nvfp4": 144}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", GGUF)
+def test_gguf_blocks(name: str, device: str) -> None:
+    blocks = RANDOM.integers(0, 256, 64 * GGUF[name], np.uint8)
+    settings: dict[str, Any] = {"format": f"gguf:{name}", "shape": [32, 512], "version": 29}
+    model, feed = single_node("DequantizePacked", [blocks], **settings)
+    [wanted] = ReferenceEvaluator(model).run(None, feed)
+    # A device may add the offset to a product that it has not rounded, and may lack subnormals.
+    limits = {"rtol": 1e-4, "atol": 1e-36}
+    np.testing.assert_allclose(open_session(model, device).run(None, feed)[0], wanted, **limits)
+
+    model, _ = single_node("DequantizePacked", [blocks], weights=[0], **settings)
+    session = looking_up(model, device)
+    [found] = session.run(None, {"ids": np.array([31, 2])})
+    np.testing.assert_allclose(found, wanted[[31, 2]], **limits)
+    assert session.stats()["weight_bytes"] <= blocks.size + wanted.size // 2

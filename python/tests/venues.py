@@ -32,6 +32,7 @@ def single_node(
     inputs: list[Any],
     outputs: Collection[int] = (0,),
     weights: Collection[int] = (),
+    version: int = 21,
     **attributes: Any,
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """A model and its feed. The inputs at `weights` are initialisers, and `None` leaves one out."""
@@ -47,7 +48,7 @@ def single_node(
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         [numpy_helper.from_array(x, name) for name, x in given.items() if name not in feed],
     )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 

@@ -22,7 +22,7 @@ const STRINGS: &str = "RegexFullMatch StringConcat StringNormalizer StringSplit 
 /// The lowering of `node` in a graph of `opset`, or why there is none.
 pub(crate) fn lowering(node: &NodeProto, opset: i64) -> Result<Lowering, String> {
     let is_among = |names: &str| names.split(' ').any(|name| name == node.op_type);
-    if node.domain == ops::MICROSOFT {
+    if [ops::MICROSOFT, ops::PREVIEW].contains(&node.domain.as_str()) {
         let reason = "the operator is not supported; export with standard operators";
         return ops::find(&node.domain, &node.op_type).ok_or_else(|| reason.into());
     }
@@ -41,7 +41,6 @@ pub(crate) fn lowering(node: &NodeProto, opset: i64) -> Result<Lowering, String>
     let reason = match node.op_type.as_str() {
         _ if is_among(STRINGS) => "needs strings, which claret does not support",
         "ImageDecoder" => "image files are not decoded; give the model their pixels",
-        "DequantizePacked" => "GGUF's blocks are not supported; export with DequantizeLinear",
         _ => "the operator is not supported",
     };
     ops::find("", &node.op_type).ok_or_else(|| reason.into())

@@ -4,77 +4,11 @@ use claret_graph::Graph;
 use itertools::{Itertools, izip};
 
 use super::sequence::sequence;
+use super::writer::{Writer, int, subgraph};
 use crate::error::{Fault, Result, ensure};
 use crate::node::{Node, required};
-use crate::proto::{AttributeProto, AttributeType, GraphProto, NodeProto, ValueInfoProto};
+use crate::proto::{AttributeProto, GraphProto, NodeProto, ValueInfoProto};
 use crate::value::Value;
-
-/// A subgraph under construction. Its nodes have the name of the one that they stand for, and its
-/// values have names that no exporter gives.
-struct Writer<'p> {
-    origin: &'p NodeProto,
-    nodes: Vec<NodeProto>,
-    names: usize,
-}
-
-fn int(name: &str, i: i64) -> AttributeProto {
-    AttributeProto { name: name.into(), r#type: AttributeType::Int.into(), i, ..Default::default() }
-}
-
-fn subgraph(name: &str, graph: GraphProto) -> AttributeProto {
-    let (r#type, g) = (AttributeType::Graph.into(), Some(graph.into()));
-    AttributeProto { name: name.into(), r#type, g, ..Default::default() }
-}
-
-impl<'p> Writer<'p> {
-    fn new(origin: &'p NodeProto) -> Self {
-        Self { origin, nodes: Vec::new(), names: 0 }
-    }
-
-    fn names(&mut self, count: usize) -> Vec<String> {
-        self.names += count;
-        // No two nodes of a scope have the same results, so nested writers never share a name.
-        let label = self.origin.output.concat();
-        (self.names - count..self.names).map(|number| format!("\0{label}/{number}")).collect()
-    }
-
-    fn push(&mut self, op: &str, input: &[String], output: &[String], with: Vec<AttributeProto>) {
-        self.nodes.push(NodeProto {
-            name: self.origin.label().into(),
-            op_type: op.into(),
-            input: input.into(),
-            output: output.into(),
-            attribute: with,
-            ..Default::default()
-        });
-    }
-
-    /// Adds a node of one result, and gives that result's name.
-    fn apply(&mut self, op: &str, input: &[&String], with: Vec<AttributeProto>) -> String {
-        let mut output = self.names(1);
-        self.push(op, &input.iter().copied().cloned().collect_vec(), &output, with);
-        output.remove(0)
-    }
-
-    fn int(&mut self, value: i64) -> String {
-        self.apply("Constant", &[], vec![int("value_int", value)])
-    }
-
-    /// `x`, reversed along `axis` if `reverse`.
-    fn directed(&mut self, x: &String, axis: i64, reverse: bool) -> String {
-        if !reverse {
-            return x.clone();
-        }
-        let [start, end, axis, step] = [-1, i64::MIN, axis, -1].map(|value| self.int(value));
-        self.apply("Slice", &[x, &start, &end, &axis, &step], vec![])
-    }
-
-    /// The nodes so far, as a graph with these results.
-    fn graph(&mut self, results: &[String]) -> GraphProto {
-        let output = results.iter().map(ValueInfoProto::named).collect();
-        GraphProto { node: std::mem::take(&mut self.nodes), output, ..Default::default() }
-    }
-}
 
 /// A Loop whose body first gathers its slice of each scanned input.
 pub(super) fn scan(_: &Graph, node: &Node, proto: &NodeProto) -> Result<GraphProto> {
@@ -180,35 +114,22 @@ fn batched_scan(node: &Node, proto: &NodeProto) -> Result<GraphProto> {
     Ok(w.graph(&results))
 }
 
-/// The body once for each item, each time as the branch of an If that is always taken, which
-/// gives it a scope of its own.
+/// The body once for each item.
 pub(super) fn sequence_map(_: &Graph, node: &Node, proto: &NodeProto) -> Result<GraphProto> {
     let (body, length) = (node.graph("body")?, sequence(node)?.open()?.len());
     ensure!(body.input.len() == proto.input.len(), "the body must take each of its inputs");
     crate::limits::check_copies(body, length).map_err(Fault::Invalid)?;
     let mut w = Writer::new(proto);
-    let zero = w.int(0);
-    let always = w.apply("Equal", &[&zero, &zero], vec![]);
     let mut lists = body.output.iter().map(|_| w.apply("SequenceEmpty", &[], vec![])).collect_vec();
     for number in 0..length {
-        let (position, before) = (w.int(number as i64), std::mem::take(&mut w.nodes));
-        for (value, given, formal) in izip!(&node.values, &proto.input, &body.input) {
-            let (formal, given) = ([formal.name.clone()], given.clone());
-            match value {
-                Value::Sequence(_) => {
-                    w.push("SequenceAt", &[given, position.clone()], &formal, vec![])
-                }
-                _ if given == formal[0] => {}
-                _ => w.push("Identity", &[given], &formal, vec![]),
-            }
-        }
-        let node = [std::mem::replace(&mut w.nodes, before), body.node.clone()].concat();
-        let step = GraphProto { node, input: Vec::new(), ..body.clone() };
-        let branches = ["then_branch", "else_branch"].map(|name| subgraph(name, step.clone()));
-        let items = w.names(lists.len());
-        w.push("If", std::slice::from_ref(&always), &items, branches.into());
-        for (list, item) in lists.iter_mut().zip(&items) {
-            *list = w.apply("SequenceInsert", &[list, item], vec![]);
+        let position = w.int(number as i64);
+        let argument = |(value, given): (&Value, &String)| match value {
+            Value::Sequence(_) => w.apply("SequenceAt", &[given, &position], vec![]),
+            _ => given.clone(),
+        };
+        let arguments = node.values.iter().zip(&proto.input).map(argument).collect_vec();
+        for (list, item) in lists.iter_mut().zip(w.call(body, &arguments)) {
+            *list = w.apply("SequenceInsert", &[list, &item], vec![]);
         }
     }
     Ok(w.graph(&lists))

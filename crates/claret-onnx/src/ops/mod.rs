@@ -5,6 +5,8 @@ mod attention;
 mod control;
 mod create;
 mod einsum;
+mod flex;
+mod gguf;
 mod index;
 mod iterate;
 mod linear;
@@ -31,6 +33,7 @@ mod sequential;
 mod shape;
 mod signal;
 mod window;
+mod writer;
 
 use std::sync::LazyLock;
 
@@ -66,6 +69,8 @@ pub(crate) enum Lowering {
 
 /// The domain of ONNX Runtime's own operators.
 pub(crate) const MICROSOFT: &str = "com.microsoft";
+/// The domain of operators that are on their way into the default one.
+pub(crate) const PREVIEW: &str = "ai.onnx.preview";
 
 type Family = &'static [(&'static str, Lowering)];
 
@@ -78,6 +83,7 @@ pub(crate) fn find(domain: &str, op_type: &str) -> Option<Lowering> {
             control::OPERATORS,
             create::OPERATORS,
             einsum::OPERATORS,
+            gguf::OPERATORS,
             index::OPERATORS,
             linear::OPERATORS,
             logic::OPERATORS,
@@ -104,7 +110,9 @@ pub(crate) fn find(domain: &str, op_type: &str) -> Option<Lowering> {
         ];
         let standard = families.into_iter().flatten().map(|&(name, it)| (["", name], it));
         let extra = microsoft::FAMILIES.into_iter().flatten();
-        standard.chain(extra.map(|&(name, it)| ([MICROSOFT, name], it))).collect()
+        let extra = extra.map(|&(name, it)| ([MICROSOFT, name], it));
+        let flex = ([PREVIEW, "FlexAttention"], Lowering::Expand(flex::flex_attention));
+        standard.chain(extra).chain([flex]).collect()
     });
     ALL.get(&[domain, op_type]).copied()
 }

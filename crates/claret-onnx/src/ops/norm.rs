@@ -8,6 +8,7 @@ use claret_kernel::{DType, Index};
 use super::Lowering::{Many, One};
 use super::pool::space;
 use super::reduce::p_norm;
+use super::shape::merge_from;
 use super::{Family, along, fit};
 use crate::error::{Fault, Result};
 use crate::node::{Node, axes, required};
@@ -97,14 +98,29 @@ fn moments(graph: &mut Graph, x: Tensor, axes: &[usize]) -> Result<[Tensor; 3]> 
     Ok([mean, centred, ops::mean(graph, squares, axes, true)?])
 }
 
+/// A list is one channel, and in opset 7 each position can be a channel of its own.
 fn batch(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
-    let (x, epsilon) = (node.input(0)?, epsilon(node)?);
-    let dtype = ops::check_float(graph, &[x])?;
-    if !node.flag("spatial", true)? || node.opset < 14 && node.wants(1) {
-        let reason =
-            "this old form is not supported; export in evaluation mode at opset 14 or later";
+    if node.opset < 14 && node.wants(1) {
+        let reason = "this old form of training is not supported; export at opset 14 or later";
         return Err(Fault::Unsupported(reason.into()));
     }
+    let inputs = node.first::<5>()?;
+    let shape = ops::check_rank(graph, "the input", inputs[0], 1..=ops::MAX_RANK)?;
+    if shape.len() > 1 && node.flag("spatial", true)? {
+        return batch_of_channels(graph, node);
+    }
+    let mut flat = node.with_inputs([]);
+    for (position, x) in inputs.into_iter().enumerate() {
+        flat.inputs.push(Some(merge_from(graph, x, usize::from(position == 0))?));
+    }
+    let mut results = batch_of_channels(graph, &flat)?;
+    results[0] = ops::reshape(graph, results[0], shape)?;
+    Ok(results)
+}
+
+fn batch_of_channels(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
+    let (x, epsilon) = (node.input(0)?, epsilon(node)?);
+    let dtype = ops::check_float(graph, &[x])?;
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|at| per_channel(graph, node, at, x));
     let (scale, bias, mut mean, mut variance) = (scale?, bias?, mean?, variance?);
     let mut running = Vec::new();

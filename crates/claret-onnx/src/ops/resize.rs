@@ -145,6 +145,9 @@ fn resize(graph: &mut Graph, node: &Node) -> Result {
         );
         result = match filter {
             Filter::Nearest(round) => graph.map(shape, |graph, i| {
+                // Opset 10 names no rounding, but its examples round up where an axis shrinks.
+                let shrinks = node.opset < 11 && stretch.scale.0.is_below(&stretch.scale.1);
+                let round = if shrinks { roundings[3].1 } else { round };
                 stretch.load(graph, result, i, &round(stretch.source(mapping, &i[stretch.axis])))
             }),
             _ => {
@@ -171,16 +174,15 @@ fn stretches(graph: &Graph, node: &Node, crops: bool) -> Result<Vec<Stretch>> {
     let (shape, given) =
         (&graph[x].shape, |at| node.optional(at).filter(|&it| !graph[it].count().is(0)));
     let axes = axes(node.ints("axes")?, shape.len())?;
+    if let Some(sizes) = given(3) {
+        let (sizes, count) = (indices(graph, sizes)?, axes.len());
+        ensure!(sizes.len() == count, "the sizes {sizes:?} do not fit {count} axes");
+    }
     let policies = [("stretch", None), ("not_larger", Some(1)), ("not_smaller", Some(-1))];
     let targets: Vec<(Index, Fraction)> =
         match (given(3), node.choice("keep_aspect_ratio_policy", &policies)?) {
             (Some(sizes), None) => {
                 let sizes = indices(graph, sizes)?;
-                ensure!(
-                    sizes.len() == axes.len(),
-                    "the sizes {sizes:?} do not fit {} axes",
-                    axes.len()
-                );
                 sizes
                     .into_iter()
                     .zip(&axes)
@@ -189,11 +191,6 @@ fn stretches(graph: &Graph, node: &Node, crops: bool) -> Result<Vec<Stretch>> {
             }
             (Some(sizes), Some(sign)) => {
                 let (sizes, from) = (integers(graph, sizes)?, static_shape(graph, x)?);
-                ensure!(
-                    sizes.len() == axes.len(),
-                    "the sizes {sizes:?} do not fit {} axes",
-                    axes.len()
-                );
                 let ratios = sizes.into_iter().zip(axes.iter().map(|&axis| from[axis] as i64));
                 let rank = |(to, from): &(i64, i64)| f64::from(sign) * *to as f64 / *from as f64;
                 let (up, down) =

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::fused::plus;
 use super::refuse_extras;
 use crate::error::{Result, ensure};
-use crate::node::{Node, required};
+use crate::node::{Node, axis, required};
 use crate::ops::Lowering::{Many, One};
 use crate::ops::quantize::{
     dequantize, dequantized, dynamic_quantize, integer_matmul, parameter, quantize,
@@ -19,6 +19,7 @@ pub(super) const OPERATORS: Family = &[
     ("DequantizeLinear", One(dequantize)),
     ("DynamicQuantizeLSTM", Many(lstm)),
     ("DynamicQuantizeMatMul", One(dynamic_matmul)),
+    ("GatherBlockQuantized", One(gather_blocks)),
     ("MatMulIntegerToFloat", One(scaled_matmul)),
     ("MatMulNBits", One(matmul_bits)),
     ("QGemm", One(gemm)),
@@ -124,6 +125,47 @@ fn reshaped<const N: usize>(graph: &mut Graph, x: Tensor, shape: [u32; N]) -> Re
     Ok(array.map_or(view, |array| graph.constant(array)))
 }
 
+/// A Gather from a table that has a scale and a zero point for each block along one axis. If it is
+/// `u8`, its codes and zero points may share bytes along the last axis.
+fn gather_blocks(graph: &mut Graph, node: &Node) -> Result {
+    let [mut codes, indices, scales] = node.first()?;
+    let mut shape = ops::check_rank(graph, "the table", codes, 1..=ops::MAX_RANK)?;
+    let [gathered, blocked] = [("gather_axis", 0), ("quantize_axis", 1)]
+        .map(|(name, default)| axis(node.int(name)?.unwrap_or(default), shape.len()));
+    let (blocked, block, last) =
+        (blocked?, node.count("block_size")?.unwrap_or(128), shape.len() - 1);
+    let is_packed = graph[codes].dtype == DType::U8;
+    let bits = if is_packed { code_bits(node)? } else { 8 };
+    shape[last] = &shape[last] * (8 / bits);
+    let blocks = ops::replaced(&shape, blocked, shape[blocked].div_ceil(block));
+    ops::require_shape(graph, "the scale", scales, &blocks)?;
+    let mut unpacked = |name, x: Tensor, shape: &[Index]| -> Result {
+        let stored = ops::replaced(shape, last, shape[last].div_ceil(8 / bits));
+        ops::require_shape(graph, name, x, &stored)?;
+        if !is_packed {
+            return Ok(x);
+        }
+        Ok(ops::generate(graph, shape.into(), |graph, i| field(graph, x, i, last, bits))?)
+    };
+    let zeros = node.optional(3).map(|it| unpacked("the zero point", it, &blocks)).transpose()?;
+    codes = unpacked("the table", codes, &shape)?;
+    let dtype = ops::check_float(graph, &[scales])?;
+    let table = graph.map(shape, |graph, i| {
+        let at = ops::replaced(i, blocked, &i[blocked] / block);
+        let scale = graph.load(scales, &at).cast(dtype.accumulator());
+        let middle = scale.literal(if is_packed { f64::from(1 << (bits - 1)) } else { 0.0 });
+        let zero = zeros.map_or(middle, |zeros| graph.load(zeros, &at).cast(scale.dtype()));
+        ((graph.load(codes, i).cast(scale.dtype()) - zero) * scale).cast(dtype)
+    });
+    Ok(ops::gather(graph, table, indices, gathered?)?)
+}
+
+fn code_bits(node: &Node) -> Result<u32> {
+    let bits = node.count("bits")?.unwrap_or(4);
+    ensure!(matches!(bits, 2 | 4 | 8), "\"bits\" is {bits}, but must be 2, 4 or 8");
+    Ok(bits)
+}
+
 /// A product with weights of 2, 4 or 8 bits, each column of which is cut into blocks that have
 /// their own scale and zero point.
 fn matmul_bits(graph: &mut Graph, node: &Node) -> Result {
@@ -132,8 +174,7 @@ fn matmul_bits(graph: &mut Graph, node: &Node) -> Result {
     let dtype = ops::check_float(graph, &[a, scales])?;
     let count = |name| required(node.count(name)?, name);
     let (depth, columns, block) = (count("K")?, count("N")?, count("block_size")?);
-    let (bits, blocks) = (node.count("bits")?.unwrap_or(4), depth.div_ceil(block));
-    ensure!(matches!(bits, 2 | 4 | 8), "\"bits\" is {bits}, but must be 2, 4 or 8");
+    let (bits, blocks) = (code_bits(node)?, depth.div_ceil(block));
     ensure!(graph[codes].dtype == DType::U8, "the weight must be u8, not {}", graph[codes].dtype);
     let codes = reshaped(graph, codes, [columns, blocks, block.div_ceil(8 / bits)])?;
     let scales = reshaped(graph, scales, [columns, blocks])?;
