@@ -11,7 +11,7 @@ from onnxruntime import quantization
 
 import claret
 from support import DIGITS
-from venues import open_session, run_node, single_node
+from venues import open_session, single_node
 
 RANDOM = np.random.default_rng(0)
 

@@ -148,3 +148,21 @@ def test_rows_are_looked_up_by_their_own_positions(venue: str) -> None:
     x, table = np.ones((5, 32), "f4"), np.arange(288, dtype="f4").reshape(9, 32)
     [y] = open_session(model(graph), venue).run(None, {"x": x, "table": table})
     np.testing.assert_array_equal(y, table[1:6] + 1)
+
+
+@everywhere
+def test_a_bin_that_cancels_has_a_phase(venue: str) -> None:
+    graph = """(float[1, samples] x) => (float[1, frames, 3] phase, float[1, samples] plain)
+        <int64 length = {4}, int64 first = {0}, int64 second = {1}> {
+        bins = STFT(x, length, "", length)
+        real = Gather<axis = 3>(bins, first)
+        imaginary = Gather<axis = 3>(bins, second)
+        slope = Div(imaginary, real)
+        phase = Atan(slope)
+        one = Div(x, x)
+        plain = Atan(one)
+    }"""
+    feed = {"x": f32([1, 1, 1, 1, 1, 1, 0, 0])}
+    phase, plain = open_session(model(graph), venue).run(None, feed)
+    np.testing.assert_allclose(phase, [[[0, 0, 0], [0, -np.pi / 4, 0]]], atol=1e-6)
+    assert np.isnan(plain[0, -1])

@@ -1,6 +1,6 @@
 //! Arithmetic and functions of each element, and casts.
 
-use claret_graph::{Expr, Graph, Rounding, ops};
+use claret_graph::{Expr, Graph, Kind, Op, Rounding, ops};
 use claret_kernel::BinaryOp::{self, *};
 use claret_kernel::UnaryOp::{self, *};
 use claret_kernel::{DType, Narrow};
@@ -17,7 +17,7 @@ pub(super) const OPERATORS: Family = &[
     ("Add", One(|g, n| binary(g, n, Add))),
     ("Asin", One(|g, n| unary(g, n, Asin))),
     ("Asinh", One(|g, n| unary(g, n, Asinh))),
-    ("Atan", One(|g, n| unary(g, n, Atan))),
+    ("Atan", One(arc_tangent)),
     ("Atanh", One(|g, n| unary(g, n, Atanh))),
     ("BitCast", One(bit_cast)),
     ("Cast", One(|g, n| cast(g, n, required(n.dtype("to")?, "to")?))),
@@ -54,6 +54,25 @@ pub(super) const OPERATORS: Family = &[
 
 pub(super) fn unary(graph: &mut Graph, node: &Node, op: UnaryOp) -> Result {
     Ok(ops::unary(graph, op, node.input(0)?)?)
+}
+
+/// Exporters write the phase of a Fourier transform's bin as `Atan(imaginary / real)`. Whether two
+/// sums cancel to exactly 0 hangs on the order of their terms, which differs between devices. So
+/// where both come from one tensor of sums, 0 / 0 has the phase 0, as in `atan2`.
+fn arc_tangent(graph: &mut Graph, node: &Node) -> Result {
+    let angle = unary(graph, node, Atan)?;
+    let quotient = graph[node.input(0)?].clone();
+    let Op::Map(body) = &quotient.op else { return Ok(angle) };
+    let Kind::Binary(Div, imaginary, real) = body.kind() else { return Ok(angle) };
+    let sums = real.source().filter(|&it| imaginary.source() == Some(it));
+    if !sums.is_some_and(|it| matches!(graph[it].op, Op::Contract { .. } | Op::Reduce { .. })) {
+        return Ok(angle);
+    }
+    Ok(graph.map(quotient.shape, |graph, i| {
+        let zero = real.literal(0.0);
+        let is_zero = imaginary.binary(Eq, &zero).binary(And, real.binary(Eq, &zero));
+        is_zero.select(zero, graph.load(angle, i))
+    }))
 }
 
 fn cast(graph: &mut Graph, node: &Node, to: DType) -> Result {
