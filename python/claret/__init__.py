@@ -20,7 +20,15 @@ from ._options import (
 )
 from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._tensor import Tensor
-from .errors import DeviceError, Error, Forked, InvalidArgument, InvalidModel, Unsupported
+from .errors import (
+    DeviceError,
+    Error,
+    Forked,
+    InvalidArgument,
+    InvalidModel,
+    OutOfMemory,
+    Unsupported,
+)
 
 __version__ = VERSION
 
@@ -36,6 +44,7 @@ __all__ = [
     "InvalidModel",
     "ModelMetadata",
     "NodeArg",
+    "OutOfMemory",
     "RunOptions",
     "SessionOptions",
     "Tensor",

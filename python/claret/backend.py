@@ -14,7 +14,7 @@ from onnx.backend import base
 
 from ._devices import CPU_PROVIDER, choose
 from ._session import InferenceSession
-from .errors import DeviceError, InvalidArgument, InvalidModel, Unsupported
+from .errors import DeviceError, InvalidArgument, InvalidModel, OutOfMemory, Unsupported
 
 
 def _choice(device: str) -> str | None:
@@ -56,7 +56,7 @@ class ClaretBackend(base.Backend):
         """Whether `model` can be compiled for `device`."""
         try:
             cls.prepare(model, device, **kwargs)
-        except (InvalidModel, Unsupported):
+        except (InvalidModel, OutOfMemory, Unsupported):
             return False
         return True
 

@@ -18,7 +18,11 @@ class Unsupported(Error, NotImplementedError):
 
 
 class DeviceError(Error):
-    """A device is missing, has run out of memory, or has failed."""
+    """A device is missing or has failed."""
+
+
+class OutOfMemory(DeviceError, MemoryError):
+    """The device or the host lacks the memory. A session can still be used afterwards."""
 
 
 class Forked(DeviceError):

@@ -8,12 +8,14 @@ import_exception!(claret.errors, DeviceError);
 import_exception!(claret.errors, Forked);
 import_exception!(claret.errors, InvalidArgument);
 import_exception!(claret.errors, InvalidModel);
+import_exception!(claret.errors, OutOfMemory);
 import_exception!(claret.errors, Unsupported);
 
 pub fn raise(error: claret::Error) -> PyErr {
     use claret::Error::*;
     let message = error.to_string();
     match error {
+        _ if error.is_out_of_memory() => OutOfMemory::new_err(message),
         Model(_) => InvalidModel::new_err(message),
         Unsupported(_)
         | UnsupportedExtension { .. }

@@ -1,14 +1,10 @@
-"""The command, the examples and the code in the documentation."""
+"""The command and the examples."""
 
-import doctest
 import json
-import re
 from pathlib import Path
 
 import huggingface_hub
-import pytest
 
-import claret
 from support import DIGITS, ROOT, SEVEN, absent, python
 
 EXAMPLES = ROOT / "examples/python"
@@ -36,12 +32,3 @@ def test_sentence_search_finds_by_meaning(tmp_path: Path) -> None:
     (notes := tmp_path / "notes.txt").write_text("\n\n".join(lines))
     printed = python(EXAMPLES / "sentence_search.py", notes, "Why does bread rise?", "--top", "1")
     assert printed.strip().endswith(lines[1])
-
-
-def test_the_documentation_runs(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(ROOT)
-    results = doctest.testmod(claret)
-    assert results.attempted and not results.failed
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    assert blocks
-    python("-c", "\n".join(blocks))

@@ -145,3 +145,13 @@ def test_a_pickle_finds_external_data_by_its_path(tmp_path: Path) -> None:
     (tmp_path / "weights").unlink()
     with pytest.raises(ort.InvalidModel, match=r"weights.*missing"):
         pickle.loads(pickled)
+
+
+def test_a_run_that_is_too_large_is_out_of_memory_and_the_next_is_right(device: str) -> None:
+    graph = "(float[n, 1] a, float[1, n] b) => (float[n, n] y) { y = Add(a, b) }"
+    table = session(graph, device=device)
+    many, few = (np.ones((n, 1), np.float32) for n in (1 << 20, 2))
+    with pytest.raises(MemoryError) as raised:
+        table.run(None, {"a": many, "b": many.T})
+    assert isinstance(raised.value, ort.OutOfMemory)
+    assert table.run(None, {"a": few, "b": few.T})[0].tolist() == [[2, 2], [2, 2]]

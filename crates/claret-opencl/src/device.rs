@@ -15,8 +15,6 @@ use crate::{Dialect, Language, Profile, Result, SubGroups};
 pub struct Device {
     /// The name of the driver's platform.
     pub platform: String,
-    /// The device's maker.
-    pub vendor: String,
     /// The OpenCL version, in the driver's words.
     pub version: String,
     /// The driver's own version.
@@ -45,7 +43,7 @@ pub struct Device {
     pub(crate) build_options: CString,
 }
 
-/// How far a driver falls short of the thread safety that OpenCL promises.
+/// How far a driver falls short of the thread safety that OpenCL 1.1 promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threading {
     /// Not at all.
@@ -53,7 +51,8 @@ pub enum Threading {
     /// Only one queue in the process may be running kernels. PoCL counts the users of a kernel's
     /// code by grid size, but counts them off whatever the size, and aborts when a count is wrong.
     OneQueue,
-    /// Nor may two threads build or allocate at once. Oclgrind's compiler crashes.
+    /// Nor may two threads build or allocate at once. Oclgrind's compiler crashes, and OpenCL 1.0
+    /// does not promise that threads can share a queue.
     OneThread,
 }
 
@@ -80,7 +79,6 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
     Device {
         platform: text(PLATFORM),
         platform_version: text(PLATFORM_VERSION),
-        vendor: text(VENDOR),
         version: text(VERSION),
         driver: text(DRIVER),
         unified_memory,
@@ -89,6 +87,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         cache_binaries: !profile.is_pocl(),
         threading: match () {
             () if profile.is_oclgrind() => Threading::OneThread,
+            () if profile.version(VERSION) == Some(Language::Cl10) => Threading::OneThread,
             () if profile.is_pocl() && target.class == DeviceClass::Cpu => Threading::OneQueue,
             () => Threading::Free,
         },

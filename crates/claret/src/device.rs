@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use claret_host::Host;
 use claret_kernel::{DeviceClass, Target};
-use claret_opencl::{Buffer, Context, KernelCache, Mapping, Profile, Queue, Threading};
+use claret_opencl::{Context, KernelCache, Profile, Threading};
 use itertools::Itertools;
 
+use crate::gateway::{Gateway, check_driver};
 use crate::parallel::{install, keep_to_one_thread, lock};
 use crate::{Error, Result};
 
@@ -43,12 +44,6 @@ pub(crate) struct OpenClDevice {
     /// Whether it was opened in a caller's context, and so cannot be opened anew.
     is_foreign: bool,
     gateway: Mutex<Option<Arc<Gateway>>>,
-}
-
-/// An open OpenCL device, with a queue for the transfers that are part of no run.
-pub(crate) struct Gateway {
-    pub context: Context,
-    pub queue: Queue,
 }
 
 /// What [`Device::list`] found.
@@ -131,7 +126,7 @@ impl Device {
         let description = claret_opencl::devices()?.swap_remove(index);
         check_driver(&description.target)?;
         let context = install(|| Context::open(&description, cache_dir.as_deref(), Some(queue)))?;
-        let gateway = Mutex::new(Some(Arc::new(Gateway { queue: context.queue()?, context })));
+        let gateway = Mutex::new(Some(Gateway::new(context)?));
         let device = OpenClDevice { index, description, cache_dir, is_foreign: true, gateway };
         Ok(Self(Kind::OpenCl(Arc::new(device))))
     }
@@ -211,7 +206,9 @@ impl Device {
     /// Refuses a device whose threads were lost in a fork.
     pub(crate) fn check_process(&self) -> Result<()> {
         match &self.0 {
-            Kind::Host(host) if host.is_inherited() => Err(forked(host.target())),
+            Kind::Host(host) if host.is_inherited() => {
+                Err(Error::Forked { device: self.name().into() })
+            }
             Kind::Host(_) => Ok(()),
             Kind::OpenCl(device) => check_driver(&device.description.target),
         }
@@ -222,14 +219,6 @@ impl Device {
         let Kind::OpenCl(device) = &self.0 else { return Ok(None) };
         device.open().map(Some)
     }
-}
-
-fn forked(target: &Target) -> Error {
-    Error::Forked { device: target.name.clone() }
-}
-
-fn check_driver(target: &Target) -> Result<()> {
-    if claret_opencl::is_inherited() { Err(forked(target)) } else { Ok(()) }
 }
 
 impl OpenClDevice {
@@ -252,39 +241,7 @@ impl OpenClDevice {
             keep_to_one_thread();
         }
         let context = install(|| Context::new(&self.description, self.cache_dir.as_deref()))?;
-        Ok(gateway.insert(Arc::new(Gateway { queue: context.queue()?, context })).clone())
-    }
-}
-
-impl Gateway {
-    pub fn is_unified(&self) -> bool {
-        self.context.device().unified_memory
-    }
-
-    /// A new buffer that `write` has filled through a mapping, and is ready for any queue.
-    pub fn fill_in_place(&self, size: usize, write: impl FnOnce(&mut [u8])) -> Result<Buffer> {
-        let buffer = self.context.buffer(size)?;
-        write(Mapping::new(&self.queue, &buffer, size, true)?.bytes_mut()?);
-        self.queue.finish()?;
-        Ok(buffer)
-    }
-
-    /// Fills `bytes` from the start of `buffer`.
-    pub fn download(&self, buffer: &Buffer, bytes: &mut [u8]) -> Result<()> {
-        check_driver(self.context.target())?;
-        Ok(self.queue.read(buffer, 0, bytes)?)
-    }
-
-    /// A new buffer that holds `bytes`, and is ready for any queue.
-    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        if self.is_unified() {
-            return self.fill_in_place(bytes.len(), |own| own.copy_from_slice(bytes));
-        }
-        let buffer = self.context.buffer(bytes.len())?;
-        self.queue.write(&buffer, 0, bytes)?;
-        // A blocking write may return as soon as the driver has its own copy of the bytes.
-        self.queue.finish()?;
-        Ok(buffer)
+        Ok(gateway.insert(Gateway::new(context)?).clone())
     }
 }
 

@@ -5,7 +5,6 @@
 //! Pick a [`Device`], load a [`Model`], make a [`Session`], and run it on [`Tensor`]s.
 //!
 //! ```
-//! # std::env::set_current_dir("../..").unwrap();
 //! use claret::{Device, Model, Session, Tensor};
 //!
 //! let model = Model::open("examples/digits/digits.onnx")?;
@@ -25,7 +24,6 @@
 //! [`SessionOptions`] sets the [`Precision`], the threads, fixed dimensions and the kernel cache.
 //!
 //! ```
-//! # std::env::set_current_dir("../..").unwrap();
 //! # use claret::{Device, Model, Precision, SessionOptions};
 //! # let model = Model::open("examples/digits/digits.onnx")?;
 //! let session = SessionOptions::new()
@@ -42,7 +40,6 @@
 //! [`Session::run_on_device`] leaves the outputs there, ready for another run.
 //!
 //! ```
-//! # std::env::set_current_dir("../..").unwrap();
 //! # use claret::{Device, Model, Session, Tensor};
 //! # let session = Session::new(&Model::open("examples/digits/digits.onnx")?, &Device::auto()?)?;
 //! let images = Tensor::new([4, 1, 32, 32], vec![0.5_f32; 4096])?.to_device(session.device())?;
@@ -57,7 +54,6 @@
 //! and [`SessionOptions::dump`] prints a [`Stage`] of compilation.
 //!
 //! ```
-//! # std::env::set_current_dir("../..").unwrap();
 //! # use claret::{Device, Model, Session, Tensor};
 //! # let session = Session::new(&Model::open("examples/digits/digits.onnx")?, &Device::auto()?)?;
 //! # let image = Tensor::new([1, 1, 32, 32], [0.0_f32; 32 * 32])?;
@@ -77,6 +73,7 @@ mod dump;
 mod emit;
 mod error;
 pub mod expr;
+mod gateway;
 mod interop;
 pub mod kernel;
 mod model;
@@ -123,14 +120,15 @@ pub use tuning::{Round, Trial, Tuning};
 pub use validate::{Memory, Validation};
 pub use value::{Argument, Value};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust.md")]
-#[doc = include_str!("../../../docs/ops.md")]
-#[doc = include_str!("../../../docs/expressions.md")]
-#[doc = include_str!("../../../docs/kernels.md")]
-#[doc = include_str!("../../../docs/interop.md")]
-struct Manual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/devices.md")]
-struct DevicesManual;
+/// The manual's Rust runs as doctests. They start in this crate's folder, where `examples/digits` is
+/// a link to the repository's.
+macro_rules! manual {
+    ($($page:ident),*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../../docs/", stringify!($page), ".md"))]
+        mod $page {}
+    )*};
+}
+mod manual {
+    manual!(devices, dynamic, expressions, interop, kernels, ops, reliability, rust);
+}

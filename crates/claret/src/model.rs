@@ -12,7 +12,6 @@ use crate::{Attributes, Metadata, Port, Result, Unsupported, expr};
 /// An ONNX model, not yet compiled for any device. Clones share the weights.
 ///
 /// ```
-/// # std::env::set_current_dir("../..").unwrap();
 /// let model = claret::Model::open("examples/digits/digits.onnx")?;
 /// assert_eq!(model.inputs()[0].to_string(), "\"image\": f32 [batch, 1, 32, 32]");
 /// assert!(model.unsupported().is_empty());

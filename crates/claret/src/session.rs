@@ -113,6 +113,9 @@ impl Session {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
         outputs: &mut [crate::Tensor],
     ) -> Result<()> {
+        if let Some(port) = self.outputs.iter().find(|port| port.sequence || port.optional) {
+            return Err(Error::Tensor(format!("output {port} is no tensor; call `run_values`")));
+        }
         outputs.iter().try_for_each(crate::Tensor::check_writable)?;
         self.execute(&arrange(&self.inputs, inputs)?, Goal::Into(outputs)).map(drop)
     }

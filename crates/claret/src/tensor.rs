@@ -7,7 +7,7 @@ use claret_graph::Array;
 use claret_kernel::{DType, Scalar};
 use half::{bf16, f16};
 
-use crate::device::Gateway;
+use crate::gateway::Gateway;
 use crate::pool::Lease;
 use crate::{Device, Error, Result};
 

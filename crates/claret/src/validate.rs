@@ -127,7 +127,6 @@ impl Model {
     /// dimension at 1. For other sizes, see [`SessionOptions::validate`].
     ///
     /// ```
-    /// # std::env::set_current_dir("../..").unwrap();
     /// use claret::{Capability, Error, Model, Profile};
     ///
     /// let model = Model::open("examples/digits/digits.onnx")?;

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::backend::{Backend, POISON, word};
 use super::calls::{self, Call};
-use crate::device::Gateway;
+use crate::gateway::Gateway;
 use crate::parallel::{install, lock};
 use crate::pool::{Lease, Pool};
 use crate::tensor::Storage;

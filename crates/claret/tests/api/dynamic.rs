@@ -3,7 +3,7 @@
 use claret::{Session, Tensor, Value};
 use claret_onnx::proto::*;
 
-use crate::notation::{array, body, encode, graph, input, names, nodes};
+use crate::notation::{array, body, encode, graph, names, nodes};
 use crate::{floats, sessions};
 
 fn tensor(text: &str) -> Tensor {
@@ -162,7 +162,7 @@ fn sequences_and_optionals_pass_through_the_api() {
     graph.node[1].attribute =
         vec![body("then_branch", "", append, "t"), body("else_branch", "", vec![], "list")];
     graph.node[2].attribute = vec![body("body", "item", nodes(&["t = Neg(item)"]), "t")];
-    graph.output.push(input("longer", "f32[n]"));
+    graph.output.push(ValueInfoProto { name: "longer".into(), ..graph.input[0].clone() });
     for session in open(graph) {
         assert_eq!(session.inputs()[0].to_string(), r#""list": sequence of f32 [n]"#);
         let list = Value::Sequence(vec![tensor("f32[2]"), tensor("f32[1] 7")]);
@@ -178,6 +178,8 @@ fn sequences_and_optionals_pass_through_the_api() {
         }
         let error = session.run_values([("list", &extra)]).unwrap_err().to_string();
         assert!(error.contains(r#"input "list" is f32 [1]"#), "{error}");
+        let error = session.run_into([("list", &tensor("f32[1]"))], &mut []).unwrap_err();
+        assert!(error.to_string().contains("is no tensor"), "{error}");
     }
 }
 
