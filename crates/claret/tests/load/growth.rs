@@ -81,7 +81,7 @@ fn runs_with_changing_shapes_do_not_grow_the_process_or_the_device() {
                 ops.run(&Softmax { axis: -1 }, &[&x]).unwrap();
             }
             if step.is_multiple_of(16) {
-                let scale = Tensor::new([1], [2.0 + (step / 16 % scales) as f32 / 1024.0]).unwrap();
+                let scale = Tensor::new([1], [2.0 + (step / 16 % scales) as f32 / 8.0]).unwrap();
                 resize.run([("scale", &scale), ("x", &eight)]).unwrap();
             }
         };
@@ -92,7 +92,9 @@ fn runs_with_changing_shapes_do_not_grow_the_process_or_the_device() {
         let (warm, end) = (after(0..3000), after(3000..3000 + runs));
         let built = resize.stats().kernels;
         assert!(built >= scales.min(runs / 16), "the values shared {built} kernels");
-        println!("{runs} runs and {built} new kernels on {device}:\n  from {warm:?}\n  to   {end:?}");
+        println!(
+            "{runs} runs and {built} kernels on {device}:\n  from {warm:?}\n  to   {end:?}"
+        );
         assert_flat(warm, end);
     }
 }
