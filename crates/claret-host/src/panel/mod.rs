@@ -1,8 +1,10 @@
 //! The matrix microkernels behind `Stmt::Panel`.
 //!
 //! The loops, in `tiles`, are written once. An instruction set gives only its [`Step`]: one for
-//! floats, and one for bytes.
+//! floats, and perhaps one for bytes.
 
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+mod byte_step;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;

@@ -7,7 +7,8 @@ use std::arch::x86_64::*;
 
 use pulp::x86::{V3, V4};
 
-use super::{Floats, Microkernel, Operands, ROWS, Routine, Step, tiles};
+use super::byte_step::byte_step;
+use super::{Floats, Microkernel, Operands, ROWS, Routine, tiles};
 
 pub(super) fn available() -> impl Iterator<Item = Microkernel> {
     let (avx512, avx2) = (V4::is_available(), V3::is_available());
@@ -34,42 +35,6 @@ unsafe extern "C" fn floats_512(operands: &Operands) {
 unsafe extern "C" fn floats_256(operands: &Operands) {
     // SAFETY: the caller makes a routine's promises, among which is that there is AVX2.
     unsafe { tiles::multiply(Floats(V3::new_unchecked()), operands) }
-}
-
-/// A [`Step`] for bytes, and its routine.
-macro_rules! byte_step {
-    ($name:ident, $features:literal, $vector:ty, $tile:expr, $add:ident,
-     |$a:ident, $b:ident, $sums:ident| $multiply_add:expr) => {
-        /// Made only by its routine, so the processor has its instructions.
-        #[derive(Clone, Copy)]
-        struct $name;
-
-        impl $name {
-            #[target_feature(enable = $features)]
-            unsafe extern "C" fn routine(operands: &Operands) {
-                // SAFETY: the caller makes a routine's promises.
-                unsafe { tiles::multiply(Self, operands) }
-            }
-        }
-
-        impl Step for $name {
-            type Vector = $vector;
-            const TERMS: usize = 4;
-            const TILE: [usize; 2] = $tile;
-
-            #[inline(always)]
-            fn multiply_add(self, $a: u32, $b: $vector, $sums: $vector) -> $vector {
-                // SAFETY: `self` shows that the processor has these instructions.
-                unsafe { $multiply_add }
-            }
-
-            #[inline(always)]
-            fn add(self, x: $vector, y: $vector) -> $vector {
-                // SAFETY: as above.
-                unsafe { $add(x, y) }
-            }
-        }
-    };
 }
 
 byte_step!(Dot512, "avx512f,avx512vnni", __m512i, [ROWS, 4], _mm512_add_epi32, |a, b, sums| {

@@ -1,0 +1,38 @@
+//! What the instruction sets that multiply bytes have in common.
+
+/// A [`Step`](super::Step) for bytes, and its routine.
+macro_rules! byte_step {
+    ($name:ident, $features:literal, $vector:ty, $tile:expr, $add:ident,
+     |$a:ident, $b:ident, $sums:ident| $multiply_add:expr) => {
+        /// Made only by its routine, so the processor has its instructions.
+        #[derive(Clone, Copy)]
+        struct $name;
+
+        impl $name {
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn routine(operands: &super::Operands) {
+                // SAFETY: the caller makes a routine's promises.
+                unsafe { super::tiles::multiply(Self, operands) }
+            }
+        }
+
+        impl super::Step for $name {
+            type Vector = $vector;
+            const TERMS: usize = 4;
+            const TILE: [usize; 2] = $tile;
+
+            #[inline(always)]
+            fn multiply_add(self, $a: u32, $b: $vector, $sums: $vector) -> $vector {
+                // SAFETY: `self` shows that the processor has these instructions.
+                unsafe { $multiply_add }
+            }
+
+            #[inline(always)]
+            fn add(self, x: $vector, y: $vector) -> $vector {
+                // SAFETY: as above.
+                unsafe { $add(x, y) }
+            }
+        }
+    };
+}
+pub(super) use byte_step;
