@@ -26,6 +26,7 @@ TITLES = {
     "unet": "U-Net",
     "detector": "YOLO-style detector",
     "whisper": "Whisper base encoder",
+    "gpt2": "GPT-2, one token after 301",
 }
 TEXT_MODELS = ("bert", "minilm")
 IMAGE_SIZE = 224
@@ -40,6 +41,8 @@ ODD_SIZES = {
     "detector": (352, 608),
     "whisper": (80, 1102),
 }
+# A decoder's keys and values: layers, the two, heads, earlier tokens and features.
+CACHE_SHAPE = (12, 2, 12, 301, 64)
 SEQUENCE_LENGTH = 128
 VOCABULARY_SIZE = 30522
 
@@ -111,6 +114,9 @@ def make_inputs(row: Row, seed: int = 0) -> Tensors:
     rng = np.random.default_rng(seed)
     if row.model in TEXT_MODELS:
         return _tokens(rng, row.batch)
+    if row.model == "gpt2":
+        cache = rng.standard_normal((row.batch, *CACHE_SHAPE), np.float32)
+        return {"token": rng.integers(VOCABULARY_SIZE, size=(row.batch, 1)), "cache": cache}
     images = _images(rng, row.batch, *ODD_SIZES.get(row.model, (IMAGE_SIZE, IMAGE_SIZE)))
     return {"spectrogram": images[:, 0].copy()} if row.model == "whisper" else {"image": images}
 

@@ -14,7 +14,11 @@ BERT_SIZES = {
     "minilm": {"num_hidden_layers": 6, "hidden_size": 384, "intermediate_size": 1536},
 }
 TIMM_NAMES = {"vit": "vit_base_patch16_224", "swin": "swin_tiny_patch4_window7_224"}
-OWN_NETWORKS: dict[str, Any] = {"unet": networks.UNet, "detector": networks.Detector}
+OWN_NETWORKS: dict[str, Any] = {
+    "unet": networks.UNet,
+    "detector": networks.Detector,
+    "gpt2": networks.Decoder,
+}
 
 # The last layers of residual branches. At full strength a deep random network either amplifies
 # rounding errors or forgets its input; a trained one keeps its branches small too.
@@ -32,6 +36,7 @@ BRANCH_ENDS = {
     "unet": (),
     "detector": ("bottlenecks.0.1.1", "bottlenecks.1.1.1"),
     "whisper": ("out_proj", "fc2"),
+    "gpt2": ("mix", "feed.3"),
 }
 BRANCH_GAIN = 0.4
 

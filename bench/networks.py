@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from cases import CACHE_SHAPE
+
 
 def convolution(
     inputs: int, outputs: int, size: int = 3, stride: int = 1, activation: Any = nn.SiLU
@@ -128,6 +130,47 @@ class Detector(nn.Module):
         )
         bins = boxes.reshape(boxes.shape[0], 4, self.BINS, -1).softmax(2)
         return torch.cat([(bins * self.distances).sum(2), classes.sigmoid()], 1)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.mix = nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
+            nn.GELU("tanh"),
+            nn.Linear(4 * width, width),
+        )
+
+    def forward(self, x: Any, cache: Any) -> Any:
+        heads, _, features = CACHE_SHAPE[2:]
+        query, *latest = self.project(x).reshape(-1, 3, heads, 1, features).unbind(1)
+        key, value = (torch.cat(pair, 2) for pair in zip(cache.unbind(1), latest, strict=True))
+        x = x + self.mix(nn.functional.scaled_dot_product_attention(query, key, value).flatten(1))
+        return x + self.feed(x)
+
+
+class Decoder(nn.Module):
+    """One step of GPT-2, which appends a token to its cache and gives the next one's logits."""
+
+    TOKENS = 50257
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers, _, heads, _, features = CACHE_SHAPE
+        width = heads * features
+        self.embed = nn.Embedding(self.TOKENS, width)
+        self.position = nn.Parameter(torch.empty(width))
+        self.layers = nn.ModuleList(DecoderLayer(width) for _ in range(layers))
+        self.predict = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.TOKENS, bias=False))
+
+    def forward(self, token: Any, cache: Any) -> Any:
+        x = self.embed(token[:, 0]) + self.position
+        for layer, own in zip(self.layers, cache.unbind(1), strict=True):
+            x = layer(x, own)
+        return self.predict(x)
 
 
 class SpeechEncoder(nn.Module):

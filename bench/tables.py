@@ -83,6 +83,13 @@ HOST_ROWS = tuple(
     for batch in (1, 8)
 )
 
+ON_A_CPU_DRIVER = Target(
+    "Time over ONNX Runtime's",
+    "median_ms",
+    dict.fromkeys(SMALL_ROWS, 2.5),
+    relative_to="onnxruntime",
+)
+
 DEFAULT = Table(rows=tuple(GPU_TARGET_MS), targets=(LAUNCHES,))
 
 TABLES = {
@@ -116,6 +123,8 @@ TABLES = {
             "unet:1",
             "detector:1",
             "whisper:3",
+            "gpt2:1",
+            "gpt2:5",
         ),
         device="opencl",
         engines=("claret", "pytorch"),
@@ -126,12 +135,7 @@ TABLES = {
         device="opencl",
         engines=("claret", "tinygrad", "onnxruntime"),
         targets=(
-            Target(
-                "Time over ONNX Runtime's",
-                "median_ms",
-                dict.fromkeys(SMALL_ROWS, 2.5),
-                relative_to="onnxruntime",
-            ),
+            ON_A_CPU_DRIVER,
             Target(
                 "Cold start over tinygrad's",
                 "first_result_s",
@@ -147,6 +151,12 @@ TABLES = {
             LAUNCHES,
         ),
         restart=True,
+    ),
+    "intel": Table(
+        rows=SMALL_ROWS,
+        device="opencl",
+        engines=("claret", "onnxruntime"),
+        targets=(ON_A_CPU_DRIVER,),
     ),
     "host": Table(
         rows=(*HOST_ROWS, "resnet18:1", "bert:1"),
