@@ -49,7 +49,7 @@ type Use = (usize, usize);
 impl Program {
     /// The image that `Slot::Weight(number)` is, if it is not a buffer.
     pub fn weight_image(&self, number: usize) -> Option<Image> {
-        let weight @ Weight::Packed(_, _, Packing::Rows(_)) = &self.weights[number] else {
+        let weight @ Weight::Packed(_, _, Packing::Rows { .. }) = &self.weights[number] else {
             return None;
         };
         self.image_for(&weight.operand(self.graph()), &[])

@@ -48,20 +48,20 @@ impl Program {
     /// Makes a task's kernel as a plan would by default.
     fn first_kernel(&self, task: usize, dims: &[i64]) -> Result<(), Error> {
         if self.tasks[task].0.is_active(dims) {
-            let (configs, index_type) = self.options(task, dims)?;
-            self.kernel((task, configs[0], index_type))?;
+            let (choice, index_type) = self.options(task, dims)?;
+            self.kernel((task, choice.config, index_type))?;
         }
         Ok(())
     }
 
     /// Every capability that a task needs and the target lacks.
     fn lacking(&self, task: usize, dims: &[i64]) -> Vec<Capability> {
-        let (Err(Error::Lacks { .. }), Ok((configs, index_type))) =
+        let (Err(Error::Lacks { .. }), Ok((choice, index_type))) =
             (self.first_kernel(task, dims), self.options(task, dims))
         else {
             return Vec::new();
         };
-        let kernel = self.tasks[task].0.generate(&self.target, configs[0], index_type).kernel;
+        let kernel = self.tasks[task].0.generate(&self.target, choice.config, index_type).kernel;
         let mut target = self.target.clone();
         let next = || {
             let missing = verify(&kernel, &target).err()?.missing?;

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::program::{Call, Variant};
-use crate::task::{Work, magnitude};
-use crate::template::{Generated, SizeClasses};
+use crate::task::{Task, Work, magnitude};
+use crate::template::Generated;
 use crate::{Config, Error, Image, Program};
 
 /// Indices are 32 bits wide while they stay below this, which leaves room for a tile's overhang.
@@ -54,14 +54,14 @@ pub struct Step {
     /// The number of work-groups.
     pub grid: [u32; 3],
     /// The kind of work and its sizes.
-    pub label: String,
+    pub label: Arc<str>,
     /// The config that the kernel was generated with, and the others.
-    pub choice: Arc<Choice>,
+    pub choice: Choice,
     /// The parts of the model that it covers.
     pub origins: Vec<Origin>,
     /// Multiplications and additions in its sums.
     pub flops: u64,
-    /// The size of the tensors that it reads and writes.
+    /// The bytes that it reads and writes, each counted once.
     pub bytes: u64,
     /// The number of work-groups with each dimension rounded up to a power of two, so that what is
     /// chosen by it holds for a range of sizes.
@@ -71,14 +71,14 @@ pub struct Step {
 }
 
 /// The configs of a kernel. All of them give right results.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Choice {
     /// The kind of work and the classes of its sizes: what decides which config is fastest.
-    pub problem: String,
+    pub problem: Arc<str>,
     /// The config in use.
     pub config: Config,
     /// Every config that fits the target, the one expected to be fastest first.
-    pub alternatives: Vec<Config>,
+    pub alternatives: Arc<[Config]>,
 }
 
 /// Everything that a run at certain dimensions does.
@@ -125,42 +125,40 @@ impl Program {
     pub fn plan_with(
         &self,
         dims: &[i64],
-        choose: impl Fn(&str, &[Config]) -> usize,
+        choose: impl Fn(&str, &[Config]) -> usize + Sync,
     ) -> Result<Plan, Error> {
         let arenas = self.arena_sizes(dims)?;
-        let variant = |(number, (task, _)): (usize, &(crate::task::Task, Vec<_>))| {
-            let (configs, index_type) = self.options(number, dims)?;
-            let problem = task.problem(SizeClasses(&self.nominal(dims)));
-            let config = configs[choose(&problem, &configs)];
-            let variant = (number, config, index_type);
-            Ok((variant, Arc::new(Choice { problem, config, alternatives: configs })))
-        };
-        let (variants, choices): (Vec<Variant>, Vec<_>) =
-            self.tasks.iter().enumerate().map(variant).collect::<Result<_, _>>()?;
-        let kernel = |&it: &Variant| self.tasks[it.0].0.is_active(dims).then(|| self.kernel(it));
-        let kernels: Vec<_> =
-            variants.par_iter().map(|it| kernel(it).transpose()).collect::<Result<_, _>>()?;
-        let rounded = self
-            .nominal(dims)
-            .iter()
-            .map(|&it| (it as u64).next_power_of_two() as i64)
-            .collect_vec();
-        let step = |call: &Call| {
-            let (task, generated) = (&self.tasks[call.task].0, kernels[call.task].as_ref()?);
-            Some(Step {
+        let rounded =
+            self.nominal(dims).into_iter().map(|it| (it as u64).next_power_of_two() as i64);
+        let rounded = rounded.collect_vec();
+        let of_task = |(number, (task, _)): (usize, &(Task, Vec<_>))| {
+            let (mut choice, index_type) = self.options(number, dims)?;
+            if !task.is_active(dims) {
+                return Ok(None);
+            }
+            choice.config = choice.alternatives[choose(&choice.problem, &choice.alternatives)];
+            let generated = self.kernel((number, choice.config, index_type))?;
+            Ok(Some(Step {
                 kernel: generated.kernel.clone(),
                 id: generated.id,
-                buffers: call.slots.clone(),
+                buffers: Vec::new(),
                 params: generated.params.iter().map(|param| param.value(dims)).collect(),
                 grid: [generated.groups.at(dims) as u32, 1, 1],
-                label: task.describe(|size| size.at(dims) as u64),
-                choice: choices[call.task].clone(),
-                origins: call.origins.clone(),
+                label: task.describe(|size| size.at(dims) as u64).into(),
+                choice,
+                origins: Vec::new(),
                 flops: task.flops(dims),
                 bytes: task.bytes(dims),
                 most_groups: generated.groups.at(&rounded) as u64,
                 load: task.bytes(&rounded).saturating_add(task.flops(&rounded) / FLOPS_PER_BYTE),
-            })
+            }))
+        };
+        // Gathered first, so that the error is always that of the earliest task.
+        let of_tasks: Vec<_> = self.tasks.par_iter().enumerate().map(of_task).collect();
+        let of_tasks: Vec<_> = of_tasks.into_iter().collect::<Result<_, Error>>()?;
+        let step = |call: &Call| {
+            let (buffers, origins) = (call.slots.clone(), call.origins.clone());
+            Some(Step { buffers, origins, ..of_tasks[call.task].clone()? })
         };
         let graph = self.graph();
         let shape = |&output| graph[output].shape.iter().map(|it| it.at(dims) as usize).collect();
@@ -171,29 +169,25 @@ impl Program {
         Ok(plan)
     }
 
-    /// The configs of a task, of which there is at least one, and the type of its positions.
-    pub(crate) fn options(
-        &self,
-        number: usize,
-        dims: &[i64],
-    ) -> Result<(Vec<Config>, DType), Error> {
+    /// The likeliest config of a task with the others, and the type of its positions.
+    pub(crate) fn options(&self, number: usize, dims: &[i64]) -> Result<(Choice, DType), Error> {
         let (task, magnitudes) = &self.tasks[number];
-        let configs =
-            task.admitted(&self.target, SizeClasses(&self.nominal(dims))).map_err(|offered| {
-                Error::Overridden { node: self.blame(number), wanted: task.schedule, offered }
-            })?;
-        if configs.is_empty() {
-            return Err(Error::NoSchedule {
-                node: self.blame(number),
-                target: self.target.name.clone(),
-            });
-        }
+        let choice = self.choices[number].get(&self.nominal(dims), |sizes| {
+            let (problem, alternatives) =
+                (task.problem(sizes).into(), task.admitted(&self.target, sizes)?);
+            let first = alternatives.first().copied();
+            Ok(first.map(|config| Choice { problem, config, alternatives: alternatives.into() }))
+        });
+        let node = || self.blame(number);
+        let choice = choice
+            .map_err(|offered| Error::Overridden { node: node(), wanted: task.schedule, offered })?
+            .ok_or_else(|| Error::NoSchedule { node: node(), target: self.target.name.clone() })?;
         let narrow = magnitudes.iter().all(|index| magnitude(index, dims) < NARROW_LIMIT);
         let is_long = || magnitudes.iter().any(|index| index.at(dims) as f64 >= NARROW_LIMIT);
         if matches!(task.work, Work::Custom(_)) && task.is_active(dims) && is_long() {
             return Err(Error::TooLong { node: self.blame(number) });
         }
-        Ok((configs, if narrow { DType::I32 } else { DType::I64 }))
+        Ok((choice, if narrow { DType::I32 } else { DType::I64 }))
     }
 
     pub(crate) fn kernel(&self, variant: Variant) -> Result<Arc<Generated>, Error> {

@@ -13,10 +13,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::memory::{Lifetime, assign_arenas};
 use crate::task::{Contraction, Operand, Right, Task, Work};
-use crate::template::Generated;
+use crate::template::{ByClass, Generated};
 use crate::tile::Atom;
 use crate::weights::{Packing, Weight};
-use crate::{Config, Error, Precision, Slot, precision};
+use crate::{Choice, Config, Error, Precision, Slot, precision};
 
 /// A graph compiled for a target, for all values of its symbolic dimensions.
 pub struct Program {
@@ -25,6 +25,8 @@ pub struct Program {
     pub(crate) weights: Vec<Weight>,
     /// The distinct tasks, each with the sizes that decide how wide its indices must be.
     pub(crate) tasks: Vec<(Task, Vec<Index>)>,
+    /// For each task, its first choice, or else the schedules that its user could have asked for.
+    pub(crate) choices: Vec<ByClass<Result<Option<Choice>, String>>>,
     pub(crate) calls: Vec<Call>,
     /// The dimensions that grow from run to run.
     pub(crate) cache_lengths: Vec<usize>,
@@ -126,6 +128,7 @@ impl Program {
             cache_lengths: cache_lengths(&fused.graph),
             fused,
             weights,
+            choices: tasks.iter().map(|_| ByClass::new()).collect(),
             tasks,
             calls,
             kernels: Mutex::default(),

@@ -128,9 +128,21 @@ impl Task {
         })
     }
 
-    /// The size of the tensors that it reads and writes.
+    /// The bytes of its tensors that it reads and writes. Rows may take little of a large one.
     pub fn bytes(&self, dims: &[i64]) -> u64 {
-        let bytes = self.operands.iter().map(|operand| operand.bytes(dims));
+        let size = |axes: &[Var]| volume(axes).at(dims).max(0) as u128;
+        let (points, reads) = match &self.work {
+            Work::Rows(rows, _) => {
+                let reads = self.parts().into_iter().filter_map(Expr::source).counts();
+                (size(&rows.axes) * size(&rows.over), reads)
+            }
+            _ => Default::default(),
+        };
+        let bytes = self.operands.iter().zip(0..).map(|(operand, at)| {
+            let most =
+                |&count: &usize| points.saturating_mul((count * operand.dtype.size()) as u128);
+            operand.bytes(dims).min(reads.get(&Tensor(at)).map_or(u128::MAX, most))
+        });
         bytes.fold(0, u128::saturating_add).try_into().unwrap_or(u64::MAX)
     }
 

@@ -3,7 +3,7 @@
 
 use claret_graph::fuse::volume;
 use claret_graph::{Array, Axes, Expr, Graph, Matrices, Op, Tensor};
-use claret_kernel::{DType, Index, Var};
+use claret_kernel::{DType, Index, Scalar, UnaryOp, Var};
 use half::f16;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -14,8 +14,8 @@ use crate::tile::{Atom, panel_columns, panel_types, terms_per_word};
 /// The layout of a contraction's constant right operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Packing {
-    /// `[matrix][n][k]`, each row padded with zeros to whole vectors.
-    Rows(DType),
+    /// `[matrix][n][k]`, each row padded with zeros to whole vectors. If `rounded`, to tf32.
+    Rows { dtype: DType, rounded: bool },
     /// `[matrix][n / columns][k][n % columns]`, the last panel padded with zeros. A `U32` holds
     /// the bytes of four `k`.
     Panels { columns: u32, dtype: DType },
@@ -28,8 +28,8 @@ impl Packing {
                 let columns = panel_columns(shape, size(&axes.n) as u64);
                 Self::Panels { columns, dtype: panel_types(b)[1] }
             }
-            Atom::Fma if narrow => Self::Rows(DType::F16),
-            _ => Self::Rows(atom.operand()),
+            Atom::Fma if narrow => Self::Rows { dtype: DType::F16, rounded: false },
+            _ => Self::Rows { dtype: atom.operand(), rounded: atom.rounds() },
         }
     }
 }
@@ -59,7 +59,9 @@ impl Weight {
                 let (matrices, n, k) =
                     (siblings.len() * size(&axes.g), size(&axes.n), size(&axes.k));
                 match *packing {
-                    Packing::Rows(dtype) => (dtype, vec![matrices, n, k.next_multiple_of(8)]),
+                    Packing::Rows { dtype, .. } => {
+                        (dtype, vec![matrices, n, k.next_multiple_of(8)])
+                    }
                     Packing::Panels { columns, dtype } => {
                         let words = k.div_ceil(terms_per_word(dtype) as usize);
                         (
@@ -121,7 +123,7 @@ impl Packing {
         let weights = Matrices::new(graph, b, axes).expect("only constants are packed");
         let [matrices, n, k] = [&axes.g, &axes.n, &axes.k].map(|axes| size(axes));
         let (dtype, strip, [column_stride, depth_stride], length) = match self {
-            Self::Rows(dtype) => {
+            Self::Rows { dtype, .. } => {
                 (dtype, Self::STRIP, [k.next_multiple_of(8), 1], k.next_multiple_of(8))
             }
             Self::Panels { columns, dtype } => {
@@ -141,6 +143,12 @@ impl Packing {
             }
             let words = bytes.as_chunks_mut().0;
             match dtype {
+                _ if matches!(self, Self::Rows { rounded: true, .. }) => {
+                    weights.visit(g, columns, |n, k, it| {
+                        let rounded = Scalar::from(it).unary(UnaryOp::RoundTf32);
+                        words[at(n, k)] = (rounded.bits() as u32).to_le_bytes();
+                    })
+                }
                 DType::F32 => {
                     weights.visit(g, columns, |n, k, it| words[at(n, k)] = it.to_le_bytes())
                 }

@@ -45,7 +45,7 @@ impl Validation {
         let scalars = step.params.iter().map(|it| json!({ it.dtype().to_string(): it.to_i64() }));
         json!({
             "kernel": function_name(kernel),
-            "work": step.label,
+            "work": *step.label,
             "nodes": nodes,
             "groups": step.grid,
             "group_size": kernel.group_size,

@@ -47,13 +47,13 @@ pub struct KernelProfile {
     pub flops: u64,
     /// The bytes of its operands and results.
     pub bytes: u64,
-    pub(crate) choice: std::sync::Arc<claret_schedule::Choice>,
+    pub(crate) choice: claret_schedule::Choice,
 }
 
 impl KernelProfile {
     pub(crate) fn new(step: &Step, graph: &Graph, time: Duration) -> Self {
         Self {
-            label: step.label.clone(),
+            label: step.label.to_string(),
             config: format!("{:?}", step.choice.config),
             nodes: step.origins.iter().map(|&origin| graph.describe(origin).into()).collect(),
             grid: step.grid,

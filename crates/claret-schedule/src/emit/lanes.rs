@@ -48,6 +48,17 @@ impl Lanes {
         Var::local(u32::MAX as usize, self.0)
     }
 
+    /// Every width of at most `most` lanes, the widest first.
+    pub fn up_to(most: u32) -> impl Iterator<Item = Self> {
+        [16, 8, 4, 2, 1].into_iter().filter(move |&lanes| lanes <= most.max(1)).map(Self)
+    }
+
+    /// Whether it is a good width for a row of `length`. A CPU gains enough from full vectors to pay
+    /// for a partial one at the end of a long row.
+    pub fn serves(self, length: &Index, on_cpu: bool) -> bool {
+        length.is_multiple_of(self.0) || (on_cpu && !length.is_below(4 * self.0))
+    }
+
     /// The position of a lane of vector number `chunk`.
     pub fn of(self, chunk: &Index) -> Index {
         chunk * self.0 + self.var()

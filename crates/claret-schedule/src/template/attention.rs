@@ -299,7 +299,7 @@ impl<'e, 'k> Group<'e, 'k> {
             return panels.multiply(e, c, a, [&self.rows(), columns.0, depth.0], e.k.constant(add));
         }
         let sums = Accumulators::new(e, atom, self.shape.split(columns.1));
-        sums.multiply(a, b, depth.1);
+        sums.multiply([a, b], depth.1, false);
         sums.spill(c, add);
         e.k.barrier();
     }

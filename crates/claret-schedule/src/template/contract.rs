@@ -179,7 +179,7 @@ impl<'k> Group<'_, 'k> {
                 .then(|| sums.start_wide([&a, &b], tail_tile(&slice).as_ref(), 0..WideMma::STEPS));
             let next = fetch_next();
             if !wide {
-                sums.multiply(&a, &b, depth);
+                sums.multiply([&a, &b], depth, matches!(self.it.b, Right::Packed(..)));
             }
             next.into_iter().for_each(|fetched| fetched.write(e));
             if ahead > 0 && !slices.is(1) {

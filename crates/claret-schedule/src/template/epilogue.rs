@@ -42,20 +42,17 @@ impl<'e, 'k> Epilogue<'e, 'k> {
     ) -> Self {
         let ([rows, columns, _], n) = (group.tiling.split.tile(group.it.atom), &group.extent[1]);
         let alone = group.it.atom.alone();
-        let fits = |&lanes: &u32| {
-            columns.is_multiple_of(lanes)
-                && (n.is_multiple_of(lanes) || (alone && !n.is_below(4 * lanes)))
-        };
         let stores = &group.it.siblings[number];
         // Twice as many halves make a full store, if the tile has enough for every work-item.
         let is_half = |store: &Store| group.e.task.operands[store.tensor.index()].dtype.is_half();
         let doubled =
             !alone && stores.iter().all(is_half) && rows * columns >= 32 * group.e.threads;
         let most = target.vector_lanes << u32::from(doubled);
-        let lanes = [16, 8, 4, 2].into_iter().filter(|&it| it <= most).find(fits);
+        let lanes =
+            Lanes::up_to(most).find(|it| columns.is_multiple_of(it.0) && it.serves(n, alone));
+        let lanes = lanes.expect("one lane serves any row");
         let mine = Mask::default().below(sibling, number + 1).below(&number.into(), sibling + 1);
-        let mut epilogue =
-            Self { group, stores, lanes: Lanes(lanes.unwrap_or(1)), mine, early: None };
+        let mut epilogue = Self { group, stores, lanes, mine, early: None };
         if !alone && epilogue.vectors().div_ceil(group.e.threads) <= IN_FLIGHT {
             let mut vectors = epilogue.round(&0.into(), &epilogue.mine);
             vectors.iter_mut().for_each(|it| {

@@ -103,12 +103,12 @@ pub(super) fn configs(
             [config.queries, config.keys, config.parts, config.threads(), shape.depth, shape.width]
                 .map(f64::from);
         let (size, own) = (atom.operand().size() as f64, columns / parts);
-        let registers = 50.0 + own + width * 0.75;
+        let registers = (60.0 + own + width * 0.75 + 20.0 * f64::from(atom.is_exact())).min(255.0);
         let by_memory = target.local_memory as f64 / f64::from(shape.local_bytes() + 1024);
         let resident = by_memory.min(65536.0 / (registers * threads)).floor().clamp(1.0, groups);
         // In a work-item's instructions, and then in cycles.
         let product = if atom.is_exact() { 0.13 } else { 0.012 * size };
-        let block = own * ((depth + width) * product + 5.0) + width + 60.0;
+        let block = own * ((depth + width) * product + 5.0) + width + 130.0;
         let work = blocks * block + rows * width / threads * (10.0 + 3.0 * parts);
         let bytes = (rows * depth + blocks * columns * (depth + width)) * size;
         let waits = if config.stages == 1 { blocks } else { 1.2 };
@@ -282,7 +282,7 @@ impl<'k> Group<'_, 'k> {
                 e.when_below(&(&block + 1), &blocks, || fetch(&(&block + 1)));
             }
             dots.clear();
-            dots.multiply(&queries, &keys, depth);
+            dots.multiply([&queries, &keys], depth, false);
             let [(top, shrink_top), (bottom, shrink_bottom)] = [0, 1].map(|half| {
                 self.weigh(softmax[half], &dots.pairs(half), &places[half], &evaluator)
             });

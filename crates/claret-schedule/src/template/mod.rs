@@ -10,12 +10,14 @@ mod epilogue;
 mod flash;
 mod overrides;
 mod rows;
+mod sizes;
 mod sliding;
 mod tiling;
 
 use claret_kernel::{Builder, DType, DeviceClass, Index, Kernel, Target, Var, fingerprint};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::sizes::{ByClass, SizeClasses};
 use crate::emit::{Emitter, Param};
 use crate::task::{Task, Work};
 use crate::tile::Atom;
@@ -33,29 +35,6 @@ pub enum Config {
     Flash(flash::Config),
     /// A hand-written kernel has no choices.
     Custom,
-}
-
-/// Sizes rounded up into classes. Configs are chosen for these, so that a dimension can take any
-/// number of values with only a few kernels.
-#[derive(Clone, Copy)]
-pub(crate) struct SizeClasses<'a>(pub &'a [i64]);
-
-impl SizeClasses<'_> {
-    /// No dynamic size is taken to be smaller than this, as smaller ones take about as long.
-    const LEAST: u64 = 32;
-
-    fn of(self, size: &Index) -> u64 {
-        let exact = size.at(self.0).max(1) as u64;
-        let known = size.divisor().max(1) as u64;
-        match size.as_constant() {
-            Some(_) => exact,
-            None => (exact.div_ceil(known).max(Self::LEAST / known)).next_power_of_two() * known,
-        }
-    }
-
-    fn volume(self, axes: &[Var]) -> u64 {
-        self.of(&claret_graph::fuse::volume(axes))
-    }
 }
 
 /// A kernel, and how to launch it at any dimensions.

@@ -109,11 +109,8 @@ pub(super) fn configs(
     let along =
         rows.contiguous && (!short || rows.axes.is_empty() || sizes.volume(&rows.over) > 64);
     let length = volume(walks(task, rows, 1, along)[usize::from(along)].inner);
-    // A CPU gains enough from full vectors to pay for a partial one at the end of a long row.
-    let fits =
-        |&lanes: &u32| length.is_multiple_of(lanes) || (on_cpu && !length.is_below(4 * lanes));
-    let lanes =
-        [16, 8, 4, 2].into_iter().filter(|&it| it <= target.vector_lanes).find(fits).unwrap_or(1);
+    let lanes = Lanes::up_to(target.vector_lanes).find(|it| it.serves(&length, on_cpu));
+    let lanes = lanes.expect("one lane serves any row").0;
     let [across, row] = walks(task, rows, lanes, along).map(|walk| walk.count());
     let (units, steps) = (sizes.of(&across), sizes.of(&row));
     let unrolled =
@@ -127,7 +124,7 @@ pub(super) fn configs(
         return [16 << 10, 4 << 10, 64 << 10].into_iter().map(batch).dedup().map(config).collect();
     }
     let shuffled = if along { target.shuffle_width.unwrap_or(1) } else { 1 };
-    let shapes = iproduct!([128, 256, 64, 16, 4, 1], (0..=8).map(|power| 1 << power));
+    let shapes = iproduct!([128, 256, 64, 32, 16, 4, 1], (0..=8).map(|power| 1 << power));
     let fitting = shapes.filter(|&(threads, team): &(u32, u32)| {
         let shared = u64::from(threads * lanes * 9) * rows.reductions.len() as u64;
         let team_fits = u64::from(team) < 2 * steps && shared <= target.local_memory;
@@ -151,10 +148,10 @@ pub(super) fn configs(
             units.div_ceil(config.teams.into()).div_ceil(target.compute_units.into()) as f64;
         let adjacent = if along { config.team } else { config.teams };
         let scattered = (32.0 / f64::from(adjacent * lanes)).max(1.0);
-        let threads = f64::from(config.threads());
-        latency
-            + groups
-                * (20.0 + threads.max(32.0) * (own * passes * scattered + 0.02 * exchange) * 0.25)
+        // A long row in registers leaves room for fewer work-items.
+        let crowded = if config.unrolled && along { (own / 3.0).max(1.0) } else { 1.0 };
+        let (threads, accesses) = (f64::from(config.threads()), own * passes * scattered * crowded);
+        latency + groups * (20.0 + threads.max(32.0) * (accesses + 0.02 * exchange) * 0.25)
     })
 }
 

@@ -75,7 +75,7 @@ pub(super) fn configs(it: &Contraction, target: &Target, sizes: SizeClasses<'_>)
                 tiling.threads(atom) <= max_threads(target)
                     && u64::from(staged.max(sums)) <= target.local_memory
             };
-            let options = gpu_options(atom, target, problem.k).into_iter().filter(fits);
+            let options = gpu_options(atom, target, problem.k).into_iter().unique().filter(fits);
             ranked(options, |&tiling| gpu_cycles(atom, target, problem, tiling))
         }
     }
@@ -116,7 +116,7 @@ fn gpu_options(atom: Atom, target: &Target, k: u64) -> Vec<Tiling> {
             stages: k.div_ceil(depth.into()).min(stages.into()) as u32,
             wide: false,
         };
-        if worthwhile && !options.contains(&tiling) {
+        if worthwhile {
             options.push(tiling);
         }
     }
@@ -140,13 +140,13 @@ fn gpu_options(atom: Atom, target: &Target, k: u64) -> Vec<Tiling> {
             let stages = k.div_ceil(depth.into()).min(stages.into()) as u32;
             Tiling { split, depth, stages, wide: true }
         });
-        options.extend(wide.unique());
+        options.extend(wide);
     }
     options
 }
 
-/// An estimate of a launch's time, in cycles. The matrix atoms' constants are a least-squares fit
-/// to about 2000 trials of the tuner on an H100.
+/// An estimate of a launch's time, in cycles. The matrix atoms' constants were fitted to trials of
+/// the tuner on an H100.
 fn gpu_cycles(atom: Atom, target: &Target, problem: Problem, tiling: Tiling) -> f64 {
     let [rows, columns, step] = tiling.split.tile(atom);
     let spread = problem.tiles(rows, columns) as f64 / f64::from(target.compute_units);
@@ -171,18 +171,24 @@ fn gpu_cycles(atom: Atom, target: &Target, problem: Problem, tiling: Tiling) -> 
     };
     let by_memory = target.local_memory as f64 / f64::from(staged.max(sums) + 1024);
     let resident = by_memory.min(65536.0 / (registers * threads)).floor().clamp(1.0, groups);
-    let (bytes, ahead) = ((rows + columns) * depth * size, (stages - 1.0).max(1.0));
+    let overlap = f64::from(tiling.overlaps(atom));
+    let (bytes, ahead) = ((rows + columns) * depth * size, (stages - 1.0 - overlap).max(1.0));
 
     let multiplying = rows * columns * depth / rate * (1.0 + feeding);
     // A core's own path to the cache, and its share of the cache's.
     let loading = bytes * (1.0 / 97.0 + spread / groups / 47.0);
     let starved = (256.0 / (threads * resident)).max(1.0).powf(0.2);
     let waiting = (50.0 + 85.0 / ahead) / resident;
-    let slice = loading.max(multiplying * starved) + 0.26 * multiplying.min(loading) + waiting;
+    // Overlap hides the start of each slice, if the products take long enough to cover it.
+    let hidden = overlap * (0.2 * multiplying - 80.0).clamp(0.0, 100.0);
+    let slice =
+        loading.max(multiplying) * starved + 0.26 * multiplying.min(loading) + waiting - hidden;
     // Other resident groups multiply while one starts and stores.
     let storing =
         rows * columns * (0.2 + 0.045 * f64::from(tiling.split.units[2])) / resident.sqrt();
     let starting = (4000.0 + 0.56 * loading * ahead.min(slices)) / resident;
     let copies = (bytes / 16.0 / threads).ceil() * (stages + 1.0);
-    7.0 * (code + copies) + groups * (slices * slice + storing + starting)
+    // A last group that has its core to itself hides nothing.
+    let uneven = 0.4 * f64::from(groups % resident > 0.0);
+    7.0 * (code + copies) + (groups + uneven) * (slices * slice + storing + starting)
 }

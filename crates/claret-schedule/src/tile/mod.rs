@@ -59,6 +59,11 @@ impl Atom {
         matches!(self, Self::Mma { exact: true, .. })
     }
 
+    /// Whether `F32` operands are rounded to tf32.
+    pub fn rounds(self) -> bool {
+        self == Self::Mma { instruction: MmaAtom::Tf32, exact: false }
+    }
+
     /// Whether a work-group is one work-item, which takes a whole tile by itself.
     pub fn alone(self) -> bool {
         matches!(self, Self::Wide { .. })

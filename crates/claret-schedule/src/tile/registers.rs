@@ -91,12 +91,12 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         [self.start(0, down) + quad + half * 8, self.start(1, across) + member * 2 + pair]
     }
 
-    /// Adds `a·bᵀ` over `depth`, a multiple of the step's.
-    pub fn multiply(&self, a: &Tile<'k>, b: &Tile<'k>, depth: u32) {
+    /// Adds `a·bᵀ` over `depth`, a multiple of the step's. A `packed` `b` needs no rounding.
+    pub fn multiply(&self, [a, b]: [&Tile<'k>; 2], depth: u32, packed: bool) {
         for step in 0..depth / self.split.tile(self.atom)[2] {
             let (a, b) = (a.from(0, self.start(2, step)), b.from(0, self.start(2, step)));
             match self.atom {
-                Atom::Mma { instruction, exact } => self.mma_step(instruction, exact, &a, &b),
+                Atom::Mma { instruction, .. } => self.mma_step(instruction, [&a, &b], packed),
                 _ => self.fma_step(&a, &b),
             }
         }
@@ -141,11 +141,12 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         }
     }
 
-    fn mma_step(&self, instruction: MmaAtom, exact: bool, a: &Tile<'k>, b: &Tile<'k>) {
-        let (e, chunk) = (self.e, instruction.depth() / 2);
+    fn mma_step(&self, instruction: MmaAtom, [a, b]: [&Tile<'k>; 2], packed: bool) {
+        let (e, chunk, exact) = (self.e, instruction.depth() / 2, self.atom.is_exact());
         let right = (0..self.split.atoms[1]).map(|repeat| {
             let (matrix, row) = self.lane.div_mod(&8.into());
-            self.pieces(b.place(e, self.start(1, repeat) + row, matrix * chunk, 1).load_matrix())
+            let fragment = b.place(e, self.start(1, repeat) + row, matrix * chunk, 1).load_matrix();
+            if packed && !exact { vec![fragment] } else { self.pieces(fragment) }
         });
         let right = right.collect_vec();
         for (repeat, sums) in self.sums.chunks(right.len()).enumerate() {

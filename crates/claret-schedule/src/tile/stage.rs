@@ -94,8 +94,8 @@ impl Window<'_> {
 
     /// The widest vectors, up to `most` lanes, that the source can be read in.
     fn chunks(&self, e: &Emitter<'_>, most: u32) -> Chunks {
-        let widths = [16, 8, 4, 2].into_iter().filter(|&lanes| lanes <= most);
-        let options = widths.flat_map(|it| [1, 0].map(|axis| Chunks { lanes: Lanes(it), axis }));
+        let widths = Lanes::up_to(most).filter(|lanes| lanes.0 > 1);
+        let options = widths.flat_map(|lanes| [1, 0].map(|axis| Chunks { lanes, axis }));
         let mut fitting = options.filter(|it| self.size[it.axis].is_multiple_of(it.lanes.0));
         let suits = |chunks: &Chunks| {
             let [row, column] = chunks.count(&self.size).map(|count| e.bind(e.k.int(0), count));

@@ -2,9 +2,11 @@
 //! real inputs, with the caches as a run leaves them.
 //!
 //! A round tries the next config of several kernels at once, which lets the driver build them
-//! together. Its times count only if the model's outputs are still right.
+//! together. Its times count only if the model's outputs are still right, and what it finds is kept
+//! only if a whole run is no slower for it: a kernel that is quicker alone may not suit a chain.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use claret_schedule::Config;
@@ -49,10 +51,11 @@ pub struct Round<'a> {
 }
 
 /// A problem's launches in one run.
+#[derive(Clone)]
 struct Measured {
     time: Duration,
     config: Config,
-    alternatives: Vec<Config>,
+    alternatives: Arc<[Config]>,
 }
 
 struct Search<'a> {
@@ -79,12 +82,12 @@ impl SessionOptions {
         let started = Instant::now();
         let inputs =
             inputs.into_iter().map(|(name, it)| (name.as_ref().into(), it.into())).collect();
-        let options = Self { repeatable: true, ..self.clone() };
-        let options = options.tuning(Tuning::default()).poison(true).chains(false);
+        let options = Self { repeatable: true, ..self.clone() }.tuning(Tuning::default());
         let mut search = Search { options, model, device, inputs, expected: Vec::new() };
         let session = search.options.build(model, device)?;
         search.expected = session.run(search.inputs())?.into_vec();
         let (mut best, device) = (search.measure(&session)?, session.device().clone());
+        let mut whole = search.time(&session)?;
         drop(session);
 
         let total = |all: &BTreeMap<String, Measured>| all.values().map(|it| it.time).sum();
@@ -113,15 +116,23 @@ impl SessionOptions {
             if next.is_empty() || started.elapsed() >= budget {
                 return Ok(table);
             }
+            let (mut better, mut proposed) = (best.clone(), table.clone());
             for (problem, config, time) in search.attempt(&device, &next) {
                 tried.entry(problem.clone()).and_modify(|count| *count += 1);
-                if let (Ok(time), Some(known)) = (&time, best.get_mut(&problem))
+                if let (Ok(time), Some(known)) = (&time, better.get_mut(&problem))
                     && *time < known.time.mul_f64(MARGIN)
                 {
                     (known.time, known.config) = (*time, config);
-                    table.insert(&device, &problem, config);
+                    proposed.insert(&device, &problem, config);
                 }
                 trials.push(trial(&problem, config, time));
+            }
+            let checked = || search.checked(search.options.clone().tuning(proposed.clone()));
+            if proposed != table
+                && let Ok(time) = checked().and_then(|session| search.time(&session))
+                && time.mul_f64(MARGIN) < whole
+            {
+                (best, table, whole) = (better, proposed, whole.min(time));
             }
         }
     }
@@ -134,6 +145,25 @@ impl<'a> Search<'a> {
         self.inputs.iter().map(|(name, input)| (&name[..], *input))
     }
 
+    /// A session whose outputs have been found right.
+    fn checked(&self, options: SessionOptions) -> Result<Session> {
+        let session = options.build(self.model, self.device)?;
+        let outputs = session.run(self.inputs())?.into_vec();
+        outputs
+            .iter()
+            .zip(&self.expected)
+            .try_for_each(|(got, expected)| self.check(got, expected))?;
+        Ok(session)
+    }
+
+    /// The least time of a whole run.
+    fn time(&self, session: &Session) -> Result<Duration> {
+        (0..RUNS).try_fold(Duration::MAX, |least, _| {
+            let start = Instant::now();
+            session.run_on_device(self.inputs()).map(|_| start.elapsed().min(least))
+        })
+    }
+
     fn measure(&self, session: &Session) -> Result<BTreeMap<String, Measured>> {
         let runs: Vec<_> = (0..RUNS).map(|_| session.profile(self.inputs())).try_collect()?;
         let mut problems = BTreeMap::<String, Measured>::new();
@@ -144,9 +174,9 @@ impl<'a> Search<'a> {
             let first = || Measured {
                 time: Duration::ZERO,
                 config: choice.config,
-                alternatives: choice.alternatives.to_vec(),
+                alternatives: choice.alternatives.clone(),
             };
-            problems.entry(choice.problem.clone()).or_insert_with(first).time +=
+            problems.entry(choice.problem.to_string()).or_insert_with(first).time +=
                 times[times.len() / 2];
         }
         Ok(problems)
@@ -156,17 +186,10 @@ impl<'a> Search<'a> {
     fn attempt(&self, device: &Device, configs: &[(String, Config)]) -> Vec<Outcome> {
         let mut table = Tuning::default();
         configs.iter().for_each(|(problem, config)| table.insert(device, problem, *config));
-        let measured = || {
-            let session = self.options.clone().tuning(table).build(self.model, self.device)?;
-            let outputs = session.run(self.inputs())?.into_vec();
-            outputs
-                .iter()
-                .zip(&self.expected)
-                .try_for_each(|(got, expected)| self.check(got, expected))?;
-            self.measure(&session)
-        };
+        let options = self.options.clone().tuning(table).poison(true).chains(false);
+        let measured = self.checked(options).and_then(|session| self.measure(&session));
         let outcome = |(problem, config): &(String, Config), time| (problem.clone(), *config, time);
-        match (measured(), configs) {
+        match (measured, configs) {
             (Ok(all), _) => {
                 let time = |(problem, config): &(String, Config)| {
                     let used = all.get(problem).filter(|it| it.config == *config);
