@@ -145,7 +145,7 @@ fn gpu_options(atom: Atom, target: &Target, k: u64) -> Vec<Tiling> {
     options
 }
 
-/// An estimate of a launch's time, in cycles. The matrix atoms' constants were fitted to trials of
+/// An estimate of a launch's time, in cycles. The constants were fitted to trials of
 /// the tuner on an H100.
 fn gpu_cycles(atom: Atom, target: &Target, problem: Problem, tiling: Tiling) -> f64 {
     let [rows, columns, step] = tiling.split.tile(atom);
@@ -167,9 +167,10 @@ fn gpu_cycles(atom: Atom, target: &Target, problem: Problem, tiling: Tiling) -> 
             let (rate, products) = if exact { (220.0, 3.0) } else { (2230.0 / size, 1.0) };
             (rate, 70.0 + atoms * 6.0, 0.43 / down + 0.85 / across, depth / step * atoms * products)
         }
-        _ => (100.0, 40.0 + atoms * 1.5, 2.0 / down + 2.0 / across, depth / step * atoms / 2.0),
+        _ => (200.0, 40.0 + atoms * 1.5, 2.3 / down + 2.3 / across, depth / step * atoms / 2.0),
     };
-    let by_memory = target.local_memory as f64 / f64::from(staged.max(sums) + 1024);
+    // A core has more local memory than most drivers allow one group.
+    let by_memory = target.local_memory.max(96 << 10) as f64 / f64::from(staged.max(sums) + 1024);
     let resident = by_memory.min(65536.0 / (registers * threads)).floor().clamp(1.0, groups);
     let overlap = f64::from(tiling.overlaps(atom));
     let (bytes, ahead) = ((rows + columns) * depth * size, (stages - 1.0 - overlap).max(1.0));
@@ -177,8 +178,10 @@ fn gpu_cycles(atom: Atom, target: &Target, problem: Problem, tiling: Tiling) -> 
     let multiplying = rows * columns * depth / rate * (1.0 + feeding);
     // A core's own path to the cache, and its share of the cache's.
     let loading = bytes * (1.0 / 97.0 + spread / groups / 47.0);
-    let starved = (256.0 / (threads * resident)).max(1.0).powf(0.2);
-    let waiting = (50.0 + 85.0 / ahead) / resident;
+    // With no background copies, only other work-items hide the wait for a slice.
+    let (hunger, wait) = if target.async_copy { (0.2, 50.0 + 85.0 / ahead) } else { (1.15, 500.0) };
+    let (starved, waiting) =
+        ((256.0 / (threads * resident)).max(1.0).powf(hunger), wait / resident);
     // Overlap hides the start of each slice, if the products take long enough to cover it.
     let hidden = overlap * (0.2 * multiplying - 80.0).clamp(0.0, 100.0);
     let slice =
