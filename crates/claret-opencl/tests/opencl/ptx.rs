@@ -1,7 +1,5 @@
 //! Programs that are printed as PTX. NVIDIA's assembler checks them anywhere, and its GPUs run them.
 
-use std::process::Command;
-
 use claret_conformance::*;
 use claret_kernel::DType::{F32, I32, U32};
 use claret_kernel::{Builder, Kernel, Scalar, UnaryOp};
@@ -13,18 +11,6 @@ use crate::contexts;
 fn ptx_for(profile: &str, kernels: &[&Kernel]) -> Option<String> {
     let Capabilities { target, dialect, .. } = Profile::find(profile).unwrap().capabilities();
     print_ptx(kernels, &target, dialect)
-}
-
-fn assert_assembles(ptx: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("k.ptx"), ptx).unwrap();
-    let mut ptxas = Command::new("ptxas");
-    let Ok(result) = ptxas.args(["-arch=sm_90a", "k.ptx"]).current_dir(&folder).output() else {
-        assert!(std::env::var_os("CI").is_none(), "CI needs ptxas");
-        return eprintln!("skipped in part: there is no ptxas");
-    };
-    let log = String::from_utf8_lossy(&result.stderr);
-    assert!(result.status.success() && log.is_empty(), "{log}");
 }
 
 #[test]
@@ -125,7 +111,9 @@ fn check_chain(context: &Context, chain: &[&Kernel]) {
 fn each_kernel_of_a_chain_sees_all_that_the_one_before_wrote() {
     let kernels = [256, 32, 96, 128, 64, 256].map(reverse);
     let chain = kernels.each_ref();
-    assert_assembles(&ptx_for("nvidia-h100", &chain).unwrap());
+    for profile in ["nvidia-h100", "nvidia-rtx3090"] {
+        assert_assembles(&ptx_for(profile, &chain).unwrap());
+    }
     let Some(context) = contexts().iter().find(|it| it.chain_capacity(chain[0]).is_some()) else {
         return eprintln!("skipped in part: no device runs chains");
     };

@@ -92,9 +92,7 @@ fn runs_with_changing_shapes_do_not_grow_the_process_or_the_device() {
         let (warm, end) = (after(0..3000), after(3000..3000 + runs));
         let built = resize.stats().kernels;
         assert!(built >= scales.min(runs / 16), "the values shared {built} kernels");
-        println!(
-            "{runs} runs and {built} kernels on {device}:\n  from {warm:?}\n  to   {end:?}"
-        );
+        println!("{runs} runs and {built} kernels on {device}:\n  from {warm:?}\n  to   {end:?}");
         assert_flat(warm, end);
     }
 }

@@ -2,11 +2,11 @@
 
 use claret::{Precision, Target};
 use claret_graph::Graph;
-use claret_opencl::{Dialect, legal, print};
+use claret_opencl::{Dialect, legal, print, print_ptx};
 use claret_schedule::Program;
 
 use crate::nd::Nd;
-use crate::{contract, rows};
+use crate::{attention, contract, rows};
 
 fn source(graph: Graph, target: &Target, precision: Precision) -> String {
     let plan = Program::new(graph, target, precision).unwrap().plan(&[8]).unwrap();
@@ -26,4 +26,26 @@ fn generated_source() {
     );
     insta::assert_snapshot!("dense_cpu", source(dense(), &Target::cpu(8), Precision::F32));
     insta::assert_snapshot!("layer_norm", source(norm, &tensor_cores, Precision::F32));
+}
+
+/// A kernel with no PTX would still be right, but slower to build, and in no chain.
+#[test]
+fn the_templates_have_ptx_alone_and_in_a_chain() {
+    let target = Target::tensor_core_gpu();
+    let dialect = Dialect { ptx: Some(90), whole_ptx: true, ..Dialect::default() };
+    let dense = contract::dense(&Nd::random(&[512, 768], 1), &Nd::random(&[768], 2));
+    let (norm, attention) =
+        (rows::layer_norm(768, &Nd::random(&[768], 1)), attention::graph(64, 64, false));
+    let cases =
+        [(&dense, &[4096][..]), (&dense, &[8]), (&norm, &[128]), (&attention, &[1, 128, 128])];
+    for precision in [Precision::F32, Precision::Tf32, Precision::F16] {
+        let kernels = cases.map(|(graph, dims)| {
+            let program = Program::new(graph.clone(), &target, precision).unwrap();
+            program.plan(dims).unwrap().steps.remove(0).kernel
+        });
+        let kernels = kernels.each_ref().map(|kernel| &**kernel);
+        for chain in kernels.chunks(1).chain([&kernels[..]]) {
+            claret_conformance::assert_assembles(&print_ptx(chain, &target, dialect).unwrap());
+        }
+    }
 }
