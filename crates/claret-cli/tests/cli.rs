@@ -95,13 +95,21 @@ fn the_cache_is_shown_and_cleared_and_other_files_stay() {
 
 #[test]
 fn the_oclgrind_command_runs_a_model_whatever_else_is_installed() {
+    // There are enough kernels to be built on several threads.
+    let names = ["x", "Sin", "Cos", "Exp", "Tanh", "Sqrt", "Erf", "Sigmoid", "Neg", "Abs", "Relu"];
+    let layers = names.array_windows().flat_map(|&[before, name]| {
+        let [turned, shares] = ["turned", "shares"].map(|part| format!("{name} {part}"));
+        let first = [node("Transpose", &[before], &turned), node("Softmax", &[&turned], &shares)];
+        first.into_iter().chain([node(name, &[&shares], name)])
+    });
+    let model = models::model(vec![input("x", DataType::Float, "3, 8")], vec![], layers.collect());
     let folder = Folder::new()
-        .with("attention.onnx", models::attention(8))
+        .with("model.onnx", model)
         .with("x.pb", weight("x", &[3, 8], models::noise(24)).encode_to_vec());
     let mut command = std::process::Command::new("oclgrind");
     command.current_dir(&folder.0).env("CLARET_CACHE_DIR", "").env("RAYON_NUM_THREADS", "4");
     command.arg(env!("CARGO_BIN_EXE_claret"));
-    command.args("run attention.onnx --input x.pb --device oclgrind".split(' '));
+    command.args("run model.onnx --input x.pb --device oclgrind".split(' '));
     let Ok(output) = command.output() else {
         assert!(std::env::var_os("CI").is_none(), "CI needs Oclgrind");
         return eprintln!("skipped: there is no Oclgrind");

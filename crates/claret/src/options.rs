@@ -164,3 +164,19 @@ impl SessionOptions {
         Session::open(Source::Graph(Box::new(graph)), device, self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_installed_table_is_read_again_only_when_it_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tuning.json");
+        Tuning::default().merge_into(&path).unwrap();
+        let [first, second] = [(); 2].map(|()| installed_table(path.clone()).unwrap());
+        assert!(Arc::ptr_eq(&first, &second));
+        std::fs::write(&path, "damaged").unwrap();
+        assert!(installed_table(path).is_err());
+    }
+}

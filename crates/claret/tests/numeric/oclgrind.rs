@@ -24,8 +24,6 @@ fn the_templates_have_no_races_and_stay_in_bounds() {
         .env("CLARET_CACHE_DIR", folder.path())
         .env("OCL_ICD_VENDORS", folder.path())
         .env("OCLGRIND_LOG", &log)
-        // Its compiler crashes when two threads build at once.
-        .env("RAYON_NUM_THREADS", "1")
         .envs([("OCLGRIND_DATA_RACES", "1"), ("OCLGRIND_LOCAL_MEM_SIZE", "131072")])
         .output()
         .unwrap();
