@@ -54,7 +54,8 @@ impl Microkernel {
         self.name
     }
 
-    pub(crate) fn shape(self) -> PanelShape {
+    /// Its register tile.
+    pub fn shape(self) -> PanelShape {
         let columns = if self.lanes == 16 { 64 } else { 16 };
         PanelShape { rows: ROWS as u32, columns, lanes: self.lanes }
     }

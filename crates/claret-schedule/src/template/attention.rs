@@ -55,7 +55,10 @@ impl Shape {
     fn new(atom: Atom, it: &Attention, config: Config) -> Self {
         let [depth, width] = head_sizes(it);
         let width = match atom {
-            Atom::Wide { shape, .. } => width.next_multiple_of(panel_columns(shape, width.into())),
+            // Rows are taken in the target's vectors, which may be wider than a panel's.
+            Atom::Wide { shape, .. } => {
+                width.next_multiple_of(panel_columns(shape, width.into())).next_multiple_of(16)
+            }
             _ => width.next_multiple_of(32),
         };
         let step = if let Atom::Wide { .. } = atom { 16 } else { atom.shape()[2] };

@@ -44,6 +44,8 @@ pub static VENUES: LazyLock<Vec<Venue>> = LazyLock::new(|| {
     ];
     let precisions = [Precision::F32, Precision::Tf32, Precision::F16];
     venues.extend(precisions.map(|it| venue(&host, Target::tensor_core_gpu(), it)));
+    let narrower = Device::narrower_hosts().unwrap();
+    venues.extend(narrower.iter().map(|it| venue(it, it.target().clone(), Precision::F32)));
     let emulated = venues.len();
     for device in (0..).map_while(|number| Device::select(&format!("opencl:{number}")).ok()) {
         let distinct = if device.target().mma.is_empty() { 1 } else { 3 };
