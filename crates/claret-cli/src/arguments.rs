@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
-use claret::{Device, DeviceClass, Model, Precision, Profile, Progress, SessionOptions};
+use anyhow::{Context, Result, bail};
+use claret::{Device, DeviceClass, Model, Port, Precision, Profile, Progress, SessionOptions};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// What needs no device.
@@ -62,6 +62,16 @@ impl CompileArguments {
 }
 
 impl ModelArguments {
+    /// The model, for a command that runs it and so has to hold its inputs and outputs.
+    pub fn runnable(&self) -> Result<Model> {
+        let model = self.compile.model()?;
+        let is_sequence = |port: &&Port| port.sequence;
+        if let Some(port) = model.inputs().iter().chain(model.outputs()).find(is_sequence) {
+            bail!("{port} is not a tensor; run the model from Python or Rust");
+        }
+        Ok(model)
+    }
+
     pub fn device(&self) -> Result<Device> {
         let device = Device::select(&self.device)?;
         if self.device == "auto" && device.target().class == DeviceClass::Cpu {

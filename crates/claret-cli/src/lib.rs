@@ -41,6 +41,13 @@ enum Command {
     Cache(cache::Arguments),
 }
 
+/// An error and its causes, but for those that an earlier message has quoted.
+fn explain(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}
+
 /// Runs a command line, whose first word is the program's name, and gives the exit status.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let started = Instant::now();
@@ -67,6 +74,6 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    eprintln!("error: {error:#}");
+    eprintln!("error: {}", explain(&error));
     if error.is::<run::Mismatch>() || error.is::<check::Refusal>() { 1 } else { 2 }
 }

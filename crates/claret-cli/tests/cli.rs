@@ -14,7 +14,7 @@ use std::fs;
 
 use assert_cmd::assert::Assert;
 use assert_cmd::cargo::cargo_bin_cmd;
-use claret_onnx::proto::{DataType, Message};
+use claret_onnx::proto::{ContainerTypeProto, DataType, Message, TypeProto};
 use models::{input, node, weight};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -193,6 +193,11 @@ fn inputs_are_matched_by_name_or_by_order() {
 #[test]
 fn mistakes_are_explained() {
     let folder = Folder::new().with_tensor("x.pb", "", &[1.0]).with("notes.txt", "two\nlines");
+    let mut list = input("x", DataType::Float, "1");
+    let sequence_type = Some(ContainerTypeProto { elem_type: list.r#type }.into());
+    list.r#type = Some(TypeProto { sequence_type, ..Default::default() });
+    let list = models::model(vec![list], vec![], vec![node("Identity", &["x"], "y")]);
+    let folder = folder.with("list.onnx", list);
     let expects = "\"image\": f32 [batch, 1, 32, 32]";
     let cases = [
         ("run digits.onnx", expects),
@@ -206,6 +211,12 @@ fn mistakes_are_explained() {
         ("run digits.onnx -i notes.txt", "it is not a .npy, .npz, PNG or JPEG file"),
         ("run digits.onnx -i seven.png --top 1 --labels notes.txt", "--labels has 2 lines"),
         ("run digits.onnx -i seven.png --output absent/out.npz", "cannot write absent/out.npz"),
+        ("run digits.onnx -i seven.png --expect x.npz --tolerance nan", "a number from 0 up"),
+        (
+            "run digits.onnx --threads 4097",
+            "(4097 is over the limit of 4096); ask for fewer threads\n",
+        ),
+        ("bench list.onnx", "\"x\": sequence of f32 [1] is not a tensor; run the model from"),
         ("run seven.png", "is not an ONNX model"),
         ("bench digits.onnx --dim length=3", "there is no dimension \"length\""),
         ("bench digits.onnx --dim batch", "such as batch=8"),

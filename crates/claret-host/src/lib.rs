@@ -84,6 +84,12 @@ impl Host {
         microkernel: Microkernel,
     ) -> Result<Self, Error> {
         let threads = threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+        // A slip of the finger should not use up the whole system's threads.
+        const MAX_THREADS: usize = 4096;
+        if threads > MAX_THREADS {
+            let reason = format!("{threads} is over the limit of {MAX_THREADS}");
+            return Err(Error::Thread(std::io::Error::other(reason)));
+        }
         let target = Target {
             name: format!("host CPU ({})", microkernel.name()),
             compute_units: threads as u32,

@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use crate::Error;
 use crate::proto::TensorProto;
+use crate::{Error, limits};
 
 /// The contents of a file, whose pages are read when they are first used.
 #[allow(unsafe_code)]
@@ -67,7 +67,10 @@ pub(crate) struct ExternalData {
     /// download cache, where a model and its data are both links into one store.
     /// `None` if the model has no path.
     folders: Option<Vec<PathBuf>>,
-    files: FxHashMap<String, Bytes>,
+    files: FxHashMap<PathBuf, Bytes>,
+    /// The bytes in those files, and the bytes that tensors have taken from them.
+    held: usize,
+    taken: usize,
 }
 
 impl ExternalData {
@@ -75,7 +78,7 @@ impl ExternalData {
         let folder = |path: io::Result<PathBuf>| path?.with_file_name(".").canonicalize();
         let paths = [std::path::absolute(model), model.canonicalize()];
         let folders = Some(paths.into_iter().flat_map(folder).collect());
-        Self { folders, files: FxHashMap::default() }
+        Self { folders, ..Self::default() }
     }
 
     /// The bytes that `tensor` refers to. Where it gives no length, they are `needed` long.
@@ -91,11 +94,13 @@ impl ExternalData {
             parsed.map_err(|_| invalid(format!("its external data's {key} is not a size")))
         };
         let location = entry("location").map_or("", |it| &it.value);
-        if !self.files.contains_key(location) {
-            let path = self.locate(location).map_err(invalid)?;
-            self.files.insert(location.into(), map(&path)?);
+        let path = self.locate(location).map_err(invalid)?;
+        if !self.files.contains_key(&path) {
+            let file = map(&path)?;
+            self.held += file.len();
+            self.files.insert(path.clone(), file);
         }
-        let (file, start) = (&self.files[location], number("offset")?.unwrap_or(0));
+        let (file, start) = (&self.files[&path], number("offset")?.unwrap_or(0));
         let length = number("length")?.or(needed).unwrap_or(0);
         let end = start.saturating_add(length);
         if end > file.len() {
@@ -105,6 +110,8 @@ impl ExternalData {
                 "needs {end} bytes of {location:?}, which has {size} and {advice}"
             )));
         }
+        self.taken = self.taken.saturating_add(length);
+        limits::check_sharing(self.taken, self.held).map_err(invalid)?;
         Ok(file.slice(start..end))
     }
 

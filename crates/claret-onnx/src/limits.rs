@@ -14,6 +14,8 @@ const MAX_NODES: usize = 1 << 18;
 const MAX_INLINED: usize = 1 << 30;
 /// The most bytes of nodes in all the copies of a body that is written out for each item.
 const MAX_COPIED: usize = 1 << 24;
+/// How many times over the tensors may use the external data.
+const MAX_SHARING: usize = 64;
 /// The most primitives that one stage is lowered to.
 const MAX_PRIMITIVES: usize = 1 << 20;
 /// The most items in all the sequences that a stage's nodes take, each of which is copied.
@@ -148,6 +150,13 @@ pub(crate) fn check_model(model: &Model) -> Result<(), String> {
     check(model.inputs().len(), MAX_PORTS, "inputs")?;
     check(model.outputs().len(), MAX_PORTS, "outputs")?;
     Inliner { model, sizes: FxHashMap::default() }.measure(&model.graph().node, 0).map(drop)
+}
+
+/// Checks the bytes that tensors have `taken` from external files that have `held` so many. Weights
+/// may be tied, but each use of one can be unpacked into a copy of its own.
+pub(crate) fn check_sharing(taken: usize, held: usize) -> Result<(), String> {
+    let limit = held.max(1 << 20).saturating_mul(MAX_SHARING);
+    check(taken, limit, "bytes of tensors that share the same external data")
 }
 
 /// Checks that `body` may be written out `count` times.

@@ -100,9 +100,11 @@ impl ValueInfoProto {
 }
 
 impl NodeProto {
-    /// The node's name, or its first output's if it has none.
+    /// The node's name, or its first output's if it has none. A very long one is cut, as it is
+    /// copied for each node that this one is written out as.
     pub(crate) fn label(&self) -> &str {
-        self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
+        let name = self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name);
+        &name[..name.floor_char_boundary(512)]
     }
 
     /// The operator, after its domain if that is not the default.

@@ -53,7 +53,7 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 impl Arguments {
     pub fn execute(self, started: Instant) -> Result<()> {
-        let model = self.model.compile.model()?;
+        let model = self.model.runnable()?;
         let inputs = self.inputs.read(&model)?.seed(&model, &self.model.compile.dims)?;
         let device = self.model.device()?;
         let session = self.model.tuned_options()?.build(&model, &device)?;

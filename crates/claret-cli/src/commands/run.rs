@@ -40,7 +40,7 @@ pub struct Arguments {
     expect: Option<PathBuf>,
     /// The error allowed in floats, relative to the largest expected value [default: 1e-4, or
     /// more for 16-bit outputs and lower precisions]
-    #[arg(long, requires = "expect")]
+    #[arg(long, requires = "expect", value_parser = parse_tolerance)]
     tolerance: Option<f64>,
     #[command(flatten)]
     format: Format,
@@ -48,9 +48,13 @@ pub struct Arguments {
     inputs: InputArguments,
 }
 
+fn parse_tolerance(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|&it| it >= 0.0).context("expected a number from 0 up, such as 1e-3")
+}
+
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        let model = self.model.compile.model()?;
+        let model = self.model.runnable()?;
         let inputs = self.inputs.read(&model)?;
         let labels = self.labels.as_deref().map(files::read_lines).transpose()?;
         let expected = self.expect.as_deref().map(read_reference).transpose()?;

@@ -30,7 +30,7 @@ impl Arguments {
     pub fn execute(self) -> Result<()> {
         let table = self.model.tuning.clone().or_else(Tuning::default_path);
         let table = table.context("there is nowhere to keep the results; give --tuning FILE")?;
-        let (model, device) = (self.model.compile.model()?, self.model.device()?);
+        let (model, device) = (self.model.runnable()?, self.model.device()?);
         let inputs = self.inputs.read(&model)?.seed(&model, &self.model.compile.dims)?;
         let bar = ProgressBar::new(self.budget.as_secs())
             .with_style(ProgressStyle::with_template("Tuning {bar:40} {pos}/{len} s {msg}")?)

@@ -129,7 +129,7 @@ fn write_npy(mut file: impl Write, tensor: &Tensor) -> Result<()> {
     Ok(file.write_all(tensor.bytes()?)?)
 }
 
-/// Saves host tensors under their names. `bf16`, which NumPy lacks, is saved as `f32`.
+/// Saves host tensors under their names. Types that NumPy lacks are saved as `f32`.
 pub fn write_npz<'a>(
     path: &Path,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use assert_cmd::assert::OutputAssertExt;
-use claret_onnx::proto::{GraphProto, Message, ModelProto};
+use claret_onnx::proto::{GraphProto, Message, ModelProto, StringStringEntryProto};
 use serde_json::{Value, json};
 
 use crate::notation::{self, encode, function, graph, node, subgraph};
@@ -236,6 +236,37 @@ fn chains_of_indices_that_do_not_simplify_stay_small() {
         let between = at % 10 * 21 + at / 10;
         between % 6 * 35 + between / 6
     });
+}
+
+#[test]
+fn a_chain_of_masks_is_not_worked_out_once_for_each_path() {
+    let link = ["@u = Trilu(@)", "@l = Trilu(@,k) upper=0", "# = Add(@u,@l)"];
+    for start in ["v0 = Reshape(x,s)", "v0 = MatMul(r,r)"] {
+        let mut masks = chain(200, &link, &[("k", "i64[] -1"), ("s", "i64[2] 4 4")]);
+        masks.node.splice(..0, ["r = Reshape(x,s)", start].map(node));
+        let result = run_on(with_input(masks, "x", "f32[16]"), Some(&[4.0; 16]));
+        let element = json!(if start.contains("MatMul") { 64.0 } else { 4.0 });
+        assert_eq!((&result["min"], &result["max"]), (&element, &element));
+    }
+}
+
+#[test]
+fn external_data_must_be_whole_and_near_and_not_be_used_without_end() {
+    let refusal = |location: &str, count: usize| {
+        let mut graph = graph(&[], &[("w", "u8[1]")], &["y = Identity(w)"]);
+        let weight = &mut graph.initializer[0];
+        (weight.dims, weight.data_location) = (vec![1 << 20], 1);
+        weight.external_data =
+            vec![StringStringEntryProto { key: "location".into(), value: location.into() }];
+        graph.initializer = vec![weight.clone(); count];
+        let folder = Folder::new().with("m.onnx", file(graph)).with("data", vec![0; 1 << 20]);
+        let folder = folder.with("pointer", "version https://git-lfs.github.com/spec/v1");
+        stderr(folder.capped(FOR_REFUSALS, "run m.onnx -d host").assert().code(2))
+    };
+    assert_contains(&refusal("absent", 1), "\"absent\", which is missing");
+    assert_contains(&refusal("pointer", 1), "is a Git LFS pointer");
+    assert_contains(&refusal("../data", 1), "outside the model's folder");
+    assert_contains(&refusal("data", 65), "tensors that share the same external data");
 }
 
 #[test]

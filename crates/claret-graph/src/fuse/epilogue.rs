@@ -5,14 +5,13 @@ use claret_kernel::{Index, Var};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::growth::is_modest;
 use super::layout::radix_order;
 use super::{Anchor, Group, Layouts, Store, extents, volume};
 use crate::{Expr, Graph, Kind, Tensor};
 
 /// The most expression parts that a group may grow to.
 const MAX_PARTS: usize = 256;
-/// The largest index of a store. The next epilogue's are made from it, and could grow exponentially.
-const MAX_INDEX_SIZE: usize = 512;
 
 pub(super) fn merge(
     graph: &Graph,
@@ -58,9 +57,7 @@ pub(super) fn merge(
 fn has_room(host: &Group, store: &Store, max_tensors: usize) -> bool {
     let parts = Expr::parts_of(host.exprs().chain([&store.value]));
     let sources = parts.iter().filter_map(|part| part.source()).unique().count();
-    parts.len() <= MAX_PARTS
-        && sources + host.stores.len() < max_tensors
-        && store.coords.iter().all(|at| at.size() <= MAX_INDEX_SIZE)
+    parts.len() <= MAX_PARTS && sources + host.stores.len() < max_tensors && is_modest(store)
 }
 
 /// The store of an elementwise `group` in terms of `host`'s axes and results, and the order of its

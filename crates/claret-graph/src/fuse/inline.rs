@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use claret_kernel::index::{Role, flatten, unflatten};
+use claret_kernel::index::{flatten, unflatten};
 use claret_kernel::{Index, Var};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::growth::Growth;
 use super::layout::radix_order;
 use super::{Anchor, Group, Rows, Store, extents, typical, volume};
 use crate::{Attention, Expr, Graph, Kind, Op, Origin, Tensor, axis_coords};
@@ -18,10 +19,6 @@ use crate::{Attention, Expr, Graph, Kind, Op, Origin, Tensor, axis_coords};
 const MAX_MEMBERS: usize = 64;
 /// The most arithmetic that is repeated to save storing a tensor.
 const MAX_REPEATED_COST: usize = 4;
-
-/// The most times that a coordinate may be repeated in the indices of a group. Substituting one
-/// index into another multiplies that, so a chain of shuffles would grow exponentially.
-const MAX_REPEATS: usize = 256;
 
 /// One group for each stored tensor, in the graph's order.
 pub(super) fn gather_producers(graph: &mut Graph, max_tensors: usize) -> Vec<Group> {
@@ -32,7 +29,6 @@ pub(super) fn gather_producers(graph: &mut Graph, max_tensors: usize) -> Vec<Gro
         drafts: Vec::new(),
         uses: FxHashMap::default(),
         inlined: BTreeSet::new(),
-        repeats: FxHashMap::default(),
     };
     let outputs: FxHashSet<Tensor> = pass.graph.outputs().iter().copied().collect();
     for tensor in pass.graph.tensors().rev() {
@@ -90,19 +86,6 @@ struct Use {
     coords: Option<Vec<Index>>,
 }
 
-/// The most coordinates that any one index of `expr` mentions, counting repeats.
-fn repeats(expr: &Expr) -> usize {
-    let mentions = |index: &Index| {
-        let mut count = 0;
-        index.any_var(&mut |var| {
-            count += usize::from(var.role() == Role::Axis);
-            false
-        });
-        count
-    };
-    expr.parts().into_iter().flat_map(Expr::indices).map(mentions).max().unwrap_or(0).max(1)
-}
-
 /// A group that is still taking in producers.
 struct Draft {
     root: Tensor,
@@ -114,6 +97,7 @@ struct Draft {
     reductions: Vec<(Tensor, Vec<Index>)>,
     sources: FxHashSet<Tensor>,
     origins: Vec<Origin>,
+    growth: Growth,
 }
 
 struct Pass<'a> {
@@ -123,8 +107,6 @@ struct Pass<'a> {
     drafts: Vec<Draft>,
     uses: FxHashMap<Tensor, Vec<Use>>,
     inlined: BTreeSet<Tensor>,
-    /// For each group and source, a bound on the [`repeats`] in the coordinates that it is read at.
-    repeats: FxHashMap<(usize, Tensor), usize>,
 }
 
 impl Pass<'_> {
@@ -167,13 +149,7 @@ impl Pass<'_> {
         let added = sources.filter(|source| !draft.sources.contains(source)).count();
         draft.origins.len() < MAX_MEMBERS
             && draft.sources.len() + added <= self.max_tensors
-            && self.repeats_within(group, tensor) <= MAX_REPEATS
-    }
-
-    /// A bound on the [`repeats`] in the definition of `tensor`, once it is written into `group`.
-    fn repeats_within(&self, group: usize, tensor: Tensor) -> usize {
-        let own = self.graph[tensor].op.exprs().into_iter().map(repeats).max().unwrap_or(1);
-        own * self.repeats.get(&(group, tensor)).unwrap_or(&1)
+            && draft.growth.admits(tensor, &self.graph[tensor].op)
     }
 
     fn should_inline(&self, tensor: Tensor, uses: &[(usize, &[Index])]) -> bool {
@@ -258,24 +234,26 @@ impl Pass<'_> {
             reductions: Vec::new(),
             sources: FxHashSet::default(),
             origins: vec![node.origin],
+            growth: Growth::default(),
         });
+        self.drafts[group].growth.take_in(root, &node.op);
         for expr in node.op.exprs() {
             let tiled = match &node.op {
                 Op::Attention(it) => !std::ptr::eq(expr, &it.score),
                 op => matches!(op, Op::Contract { .. } | Op::Custom(_)),
             };
-            self.note_uses(group, root, expr, tiled);
+            self.note_uses(group, expr, tiled);
         }
     }
 
     fn take_in(&mut self, group: usize, tensor: Tensor, body: &Expr) {
         self.drafts[group].sources.remove(&tensor);
         self.drafts[group].origins.push(self.graph[tensor].origin);
-        self.note_uses(group, tensor, body, false);
+        self.drafts[group].growth.take_in(tensor, &self.graph[tensor].op);
+        self.note_uses(group, body, false);
     }
 
-    fn note_uses(&mut self, group: usize, reader: Tensor, expr: &Expr, tiled: bool) {
-        let repeats = self.repeats_within(group, reader);
+    fn note_uses(&mut self, group: usize, expr: &Expr, tiled: bool) {
         for part in expr.parts() {
             let Some(source) = part.source() else { continue };
             let coords = match part.kind() {
@@ -283,8 +261,6 @@ impl Pass<'_> {
                 _ => None,
             };
             self.drafts[group].sources.insert(source);
-            let most = self.repeats.entry((group, source)).or_default();
-            *most = repeats.max(*most);
             self.uses.entry(source).or_default().push(Use { group, coords });
         }
     }

@@ -7,6 +7,7 @@
 
 mod attention;
 mod epilogue;
+mod growth;
 mod inline;
 mod layout;
 

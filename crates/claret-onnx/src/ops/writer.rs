@@ -29,7 +29,7 @@ impl<'p> Writer<'p> {
     pub fn names(&mut self, count: usize) -> Vec<String> {
         self.names += count;
         // No two nodes of a scope have the same results, so nested writers never share a name.
-        let label = self.origin.output.concat();
+        let label = claret_kernel::fingerprint(&self.origin.output);
         (self.names - count..self.names).map(|number| format!("\0{label}/{number}")).collect()
     }
 
