@@ -1,31 +1,39 @@
 #!/usr/bin/env python3
 """Runs programs that were written for ONNX Runtime on claret, unmodified, and compares the results.
 
-    pip install . onnxruntime piper-tts rapidocr scikit-image silero-vad huggingface_hub
+    pip install . onnxruntime piper-tts rapidocr scikit-image silero-vad transformers timm
     bench/clients.py --device host
 
-Piper speaks two sentences, Silero finds the speech in ONNX Runtime's recording of them, and
-RapidOCR reads scikit-image's scanned page.
+Piper speaks two sentences, Silero finds the speech in ONNX Runtime's recording of them, Whisper
+writes it down, and RapidOCR reads scikit-image's scanned page. Whisper's files are published.py's.
 """
 
 import argparse
+import difflib
 import importlib
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cases import ROOT
+
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = "The ferry left the harbour before dawn. By noon the islands were out of sight."
-VOICE_RATE, SILERO_RATE = 22050, 16000
+VOICE_RATE, LISTENING_RATE = 22050, 16000
+WHISPER, MOST_TOKENS = "openai/whisper-tiny", 100
 # A vocoder amplifies rounding, so recordings are compared by their signal-to-noise ratio.
 LEAST_DECIBELS = 40
 MOST_SCORE_ERROR = 1e-3
+LEAST_LIKENESS = 0.8
+WHISPER_PARTS = "encoder", "decoder", "cached"
 
 
 def speak() -> list[Any]:
@@ -40,15 +48,47 @@ def speak() -> list[Any]:
     return [chunk.audio_float_array for chunk in chunks]
 
 
+def joined(sentences: list[Any]) -> Any:
+    """One recording, with pauses, at the rate that Silero and Whisper take."""
+    voice = np.concatenate([np.pad(sentence, VOICE_RATE // 2) for sentence in sentences])
+    at = np.arange(0, len(voice), VOICE_RATE / LISTENING_RATE)
+    return np.interp(at, np.arange(len(voice)), voice).astype(np.float32)
+
+
+def transcribe(sentences: list[Any], models: Path) -> str:
+    """Greedily, one token at a time after the prompt, with a cache of keys and values."""
+    import onnxruntime
+    import transformers
+
+    from published import run_onnxruntime as run
+
+    encoder, decoder, cached = (
+        onnxruntime.InferenceSession(models / f"whisper-{part}.onnx") for part in WHISPER_PARTS
+    )
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        WHISPER, language="en", task="transcribe"
+    )
+    features = extractor(joined(sentences), sampling_rate=LISTENING_RATE).input_features
+    *tokens, end = tokenizer("").input_ids
+    encoded = run(encoder, {"features": np.array(features, np.float32)})
+    state = run(decoder, {"input_ids": np.array([tokens]), **encoded})
+    while (token := int(state.pop("logits")[0, -1].argmax())) != end and len(tokens) < MOST_TOKENS:
+        tokens.append(token)
+        cache = {name.replace("present", "past"): value for name, value in state.items()}
+        state |= run(cached, {"input_ids": np.array([[token]]), **cache})
+    return str(
+        tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    ).strip()
+
+
 def find_speech(sentences: list[Any]) -> tuple[Any, Any]:
     import silero_vad
     import torch
 
-    voice = np.concatenate([np.pad(sentence, VOICE_RATE // 2) for sentence in sentences])
-    at = np.arange(0, len(voice), VOICE_RATE / SILERO_RATE)
-    audio = torch.from_numpy(np.interp(at, np.arange(len(voice)), voice)).float()
+    audio = torch.from_numpy(joined(sentences))
     model = silero_vad.load_silero_vad(onnx=True)
-    scores = model.audio_forward(audio, SILERO_RATE).numpy()
+    scores = model.audio_forward(audio, LISTENING_RATE).numpy()
     return silero_vad.get_speech_timestamps(audio, model), scores
 
 
@@ -76,6 +116,12 @@ def same_findings(ours: tuple[Any, Any], theirs: tuple[Any, Any]) -> tuple[bool,
     return error <= MOST_SCORE_ERROR, f"scores within {error:.1e}; both found {ours[0]}"
 
 
+def same_words(ours: str, theirs: str) -> tuple[bool, str]:
+    """The two must be equal, and be what was said, though perhaps not spelt alike."""
+    likeness = difflib.SequenceMatcher(None, ours, SENTENCES).ratio()
+    return ours == theirs and likeness >= LEAST_LIKENESS, f"wrote {ours!r} against {theirs!r}"
+
+
 def stand_in(engine: str) -> None:
     sys.modules["onnxruntime"] = importlib.import_module(engine)
 
@@ -90,12 +136,18 @@ def run_on(engine: str, client: Callable[..., Any], *arguments: Any) -> tuple[An
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto", help="claret's device (default: auto)")
-    os.environ["CLARET_DEVICE"] = parser.parse_args().device
+    parser.add_argument("--models", type=Path, default=ROOT / "target/real-models")
+    options = parser.parse_args()
+    os.environ["CLARET_DEVICE"] = options.device
+    names = [f"whisper-{part}" for part in WHISPER_PARTS]
+    export = [sys.executable, str(ROOT / "bench/published.py"), "--export-only", "--only", *names]
+    subprocess.run([*export, "--models", options.models], check=True)
 
     recording, failures = run_on("onnxruntime", speak)[0], 0
     checks: list[tuple[str, Callable[..., Any], list[Any], Callable[..., tuple[bool, str]]]] = [
         ("rapidocr", read, [], same_findings),
         ("silero", find_speech, [recording], same_findings),
+        ("whisper", transcribe, [recording, options.models], same_words),
         ("piper", speak, [], same_audio),
     ]
     for name, client, arguments, compare in checks:

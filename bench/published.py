@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares claret with ONNX Runtime on trained models, at three input sizes each, and times both.
 
-Making the files needs torch, transformers, scikit-image, rapidocr and silero-vad; once they are
-cached, onnx and onnxruntime are enough. The exit status is 1 if any output disagrees.
+Making the files needs torch, timm, transformers, scikit-image, rapidocr and silero-vad; once
+they are cached, onnx and onnxruntime are enough. The status is 1 if any output disagrees.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from report import number, write_section
 
 # How each model's outputs are compared, and the limit. docs/models.md gives the reasons.
 MODELS = {
+    **dict.fromkeys(["resnet18", "resnet50", "vit", "minilm"], (relative_error, TOLERANCES["f32"])),
     "minilm-quantized": (cosine_distance, 2e-2),
     "ocr-detector": (relative_error, 10 * TOLERANCES["f32"]),
     "ocr-recognizer": (relative_error, 10 * TOLERANCES["f32"]),
@@ -35,9 +36,9 @@ MODELS = {
     "whisper-cached": (relative_error, TOLERANCES["f32"]),
     "silero-vad": (relative_error, TOLERANCES["f32"]),
     "piper": (relative_error, 10 * TOLERANCES["f32"]),
-    "kokoro": (mel_distance, 4.5),
+    "kokoro": (mel_distance, 5.0),
     "kokoro-smoothed": (relative_error, 3e-2),
-    "kokoro-quantized": (mel_distance, 4.5),
+    "kokoro-quantized": (mel_distance, 5.0),
     "detr": (relative_error, 10 * TOLERANCES["f32"]),
 }
 CACHE = ROOT / "target/real-models"

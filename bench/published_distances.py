@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from cases import Tensors
 
 RATE, WINDOW, HOP, BANDS = 24_000, 1024, 256, 80
-# What is further below a recording's loudest band than this counts as silence.
-RANGE_DB = 60
+# What is this far below the expected bands' 90th percentile counts as silence. Their peak would
+# not do, as it is a burst that differs between runtimes.
+RANGE_DB = 40
 
 
 def cosine_distance(actual: Tensors, expected: Tensors) -> float:
@@ -30,6 +31,7 @@ def mel_distance(actual: Tensors, expected: Tensors) -> float:
     if abs(ours.size / theirs.size - 1) > 0.05 or not np.isfinite(ours).all():
         return math.inf
     a, b = _log_mel(ours), _log_mel(theirs)
+    a, b = (np.maximum(it, np.percentile(b, 90) - RANGE_DB) for it in (a, b))
     return _warped_mean(np.abs(a[:, None] - b).mean(-1))
 
 
@@ -39,7 +41,7 @@ def _log_mel(sound: NDArray[Any]) -> NDArray[Any]:
     mels = np.log1p(np.fft.rfftfreq(WINDOW, 1 / RATE) / 700)
     places = mels / mels[-1] * (BANDS + 1)
     bands = power @ np.maximum(0, 1 - np.abs(places[:, None] - np.arange(1, BANDS + 1)))
-    return np.asarray(10 * np.log10(np.maximum(bands, bands.max() / 10 ** (RANGE_DB / 10))))
+    return np.asarray(10 * np.log10(bands + 1e-20))
 
 
 def _warped_mean(costs: NDArray[Any]) -> float:

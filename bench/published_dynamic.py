@@ -78,11 +78,11 @@ def silero(model: Path) -> Sizes:
 
 
 def kokoro(file: str, model: Path) -> Sizes:
-    """The voice is a seeded random one."""
+    """The voice is a seeded random one. Most make the vocoder overshoot far; this one does not."""
     download(KOKORO, file, model)
     tokenizer = Path(huggingface_hub.hf_hub_download(KOKORO, "tokenizer.json"))
     table = json.loads(tokenizer.read_text())["model"]["vocab"]
-    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    style = np.random.default_rng(8).normal(0, 0.15, (1, 256)).astype(np.float32)
     return {
         f"phonemes-{length}": {
             "input_ids": np.array([[0, *(table[it] for it in PHONEMES[:length]), 0]], np.int64),

@@ -8,18 +8,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import onnxruntime
 import skimage.data
+import timm
 import torch
 import transformers
 from PIL import Image
 
-from cases import Tensors
-from export import OPSET, replacing
-from published_dynamic import PHONEMES, Sizes, speech
+from cases import IMAGE_SIZE, Tensors
+from export import OPSET, export_onnx, replacing
+from published_dynamic import PHONEMES, Sizes, download, speech
 
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Each one's repository, its exporter, and the mean and deviation of its pixels.
+CLASSIFIERS = {
+    "resnet18": ("timm/resnet18.a1_in1k", "dynamo", IMAGENET),
+    "resnet50": ("timm/resnet50.a1_in1k", "torchscript", IMAGENET),
+    "vit": ("google/vit-base-patch16-224", "torchscript", ((0.5,) * 3,) * 2),
+}
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
 WHISPER = "openai/whisper-tiny"
@@ -29,9 +36,8 @@ PROSE = (
 ) * 8
 
 
-def minilm_quantized(model: Path) -> Sizes:
-    with replacing(model) as path:
-        shutil.copyfile(huggingface_hub.hf_hub_download(MINILM, "onnx/model_quantized.onnx"), path)
+def minilm(file: str, model: Path) -> Sizes:
+    download(MINILM, file, model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
 
     def tokens(batch: int, length: int) -> Tensors:
@@ -86,6 +92,21 @@ def export(
             opset_version=OPSET,
             dynamo=False,
         )
+
+
+def classifier(model: Path) -> Sizes:
+    """Sees scikit-image's photos."""
+    repository, exporter, (mean, deviation) = CLASSIFIERS[model.stem]
+    if repository.startswith("timm/"):
+        network = timm.create_model(f"hf-hub:{repository}", pretrained=True)
+    else:
+        whole = transformers.AutoModelForImageClassification.from_pretrained(repository)
+        network = Function(whole, lambda it, image: it(pixel_values=image).logits)
+    export_onnx(network.eval(), model.stem, model, exporter)
+    photos = skimage.data.chelsea(), skimage.data.coffee(), skimage.data.astronaut()
+    pixels = np.stack([Image.fromarray(it).resize((IMAGE_SIZE,) * 2) for it in photos])
+    images = ((pixels / 255 - mean) / deviation).transpose(0, 3, 1, 2).astype(np.float32, "C")
+    return {f"batch-{batch}": {"image": images[:batch]} for batch in (1, 2, 3)}
 
 
 def causal_mask(positions: Any, total: Any) -> Any:
@@ -227,7 +248,9 @@ def whisper_cached(model: Path) -> Sizes:
 
 
 MAKERS: dict[str, Callable[[Path], Sizes]] = {
-    "minilm-quantized": minilm_quantized,
+    **dict.fromkeys(CLASSIFIERS, classifier),
+    "minilm": functools.partial(minilm, "onnx/model.onnx"),
+    "minilm-quantized": functools.partial(minilm, "onnx/model_quantized.onnx"),
     "ocr-detector": functools.partial(
         pp_ocr, "PP-OCRv6_det_small.onnx", [(1, 192, 384), (1, 352, 736), (1, 736, 1472)]
     ),

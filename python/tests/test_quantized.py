@@ -138,7 +138,7 @@ def test_gguf_blocks(name: str, device: str) -> None:
     model, feed = single_node("DequantizePacked", [blocks], **settings)
     [wanted] = ReferenceEvaluator(model).run(None, feed)
     # A device may add the offset to a product that it has not rounded, and may lack subnormals.
-    limits = {"rtol": 1e-4, "atol": 1e-36}
+    limits: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-36}
     np.testing.assert_allclose(open_session(model, device).run(None, feed)[0], wanted, **limits)
 
     model, _ = single_node("DequantizePacked", [blocks], weights=[0], **settings)
