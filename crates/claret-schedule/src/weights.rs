@@ -24,7 +24,7 @@ pub(crate) enum Packing {
 impl Packing {
     pub fn choose(atom: Atom, axes: &Axes, b: &Expr, narrow: bool) -> Self {
         match atom {
-            Atom::Wide { shape, .. } => {
+            Atom::Panels { shape, .. } => {
                 let columns = panel_columns(shape, size(&axes.n) as u64);
                 Self::Panels { columns, dtype: panel_types(b)[1] }
             }

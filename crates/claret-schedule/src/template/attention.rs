@@ -56,21 +56,21 @@ impl Shape {
         let [depth, width] = head_sizes(it);
         let width = match atom {
             // Rows are taken in the target's vectors, which may be wider than a panel's.
-            Atom::Wide { shape, .. } => {
+            Atom::Panels { shape, .. } => {
                 width.next_multiple_of(panel_columns(shape, width.into())).next_multiple_of(16)
             }
             _ => width.next_multiple_of(32),
         };
-        let step = if let Atom::Wide { .. } = atom { 16 } else { atom.shape()[2] };
+        let step = if let Atom::Panels { .. } = atom { 16 } else { atom.shape()[2] };
         Self { atom, config, depth: depth.next_multiple_of(step), width }
     }
 
-    /// The rows and columns of the tiles of queries, keys and values. Wide atoms take their right
+    /// The rows and columns of the tiles of queries, keys and values. Panels take their right
     /// operand transposed.
     fn operands(&self) -> [[u32; 2]; 3] {
         let Config { queries, keys, .. } = self.config;
         match self.atom {
-            Atom::Wide { .. } => [[queries, self.depth], [self.depth, keys], [keys, self.width]],
+            Atom::Panels { .. } => [[queries, self.depth], [self.depth, keys], [keys, self.width]],
             _ => [[queries, self.depth], [keys, self.depth], [self.width, keys]],
         }
     }
@@ -101,7 +101,7 @@ pub(super) fn configs(
     let heads = sizes.of(&(volume(&it.axes.g) * 32)) / 32;
     let (queries, keys) = (sizes.volume(&it.axes.m), sizes.volume(&it.axes.k));
     let options = match atom {
-        Atom::Wide { shape, .. } => iproduct!(
+        Atom::Panels { shape, .. } => iproduct!(
             [1],
             [1, 6, 11, 17, 22, 33, 43].map(|it| it * shape.rows),
             (16..=256).step_by(16)
@@ -128,7 +128,7 @@ pub(super) fn configs(
         let (rows, columns) = (f64::from(config.queries), f64::from(config.keys));
         let features = f64::from(shape.depth + shape.width);
         let block = match atom {
-            Atom::Wide { shape, .. } => {
+            Atom::Panels { shape, .. } => {
                 let penalty = panel_penalty(shape, panel_columns(shape, config.keys.into()));
                 let rows = rows.min(queries as f64);
                 columns
@@ -292,7 +292,7 @@ impl<'e, 'k> Group<'e, 'k> {
     /// each given as they are, and as they are padded.
     fn product(&self, [c, a, b]: [&Tile<'k>; 3], [columns, depth]: [(&Index, u32); 2], add: bool) {
         let (e, atom) = (self.e, self.shape.atom);
-        if let Atom::Wide { shape, native } = atom {
+        if let Atom::Panels { shape, native } = atom {
             let width = (1..=shape.columns / shape.lanes)
                 .map(|it| it * shape.lanes)
                 .rfind(|&it| columns.1.is_multiple_of(it));

@@ -9,6 +9,7 @@ mod cpu_tiling;
 mod epilogue;
 mod flash;
 mod overrides;
+mod ring;
 mod rows;
 mod sizes;
 mod sliding;

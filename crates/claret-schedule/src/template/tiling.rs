@@ -68,7 +68,7 @@ pub(super) fn configs(it: &Contraction, target: &Target, sizes: SizeClasses<'_>)
     let [g, m, n, k] = [&it.axes.g, &it.axes.m, &it.axes.n, &it.axes.k].map(|it| sizes.volume(it));
     let problem = Problem { count: g * it.siblings.len() as u64, m, n, k };
     match it.atom {
-        Atom::Wide { shape, .. } => cpu_tiling::configs(it, shape, target, problem),
+        Atom::Panels { shape, .. } => cpu_tiling::configs(it, shape, target, problem),
         atom => {
             let fits = |tiling: &Tiling| {
                 let [staged, sums] = tiling.local_bytes(atom);

@@ -27,7 +27,7 @@ pub(crate) enum Atom {
     /// One work-item's multiply-adds.
     Fma,
     /// A CPU's register tile of wide vectors: a microkernel if `native`, else written out.
-    Wide { shape: PanelShape, native: bool },
+    Panels { shape: PanelShape, native: bool },
 }
 
 impl Atom {
@@ -39,7 +39,7 @@ impl Atom {
             let lanes = target.vector_lanes.max(4);
             let columns = lanes * if lanes >= 16 { 4 } else { 2 };
             let shape = target.panel.unwrap_or(PanelShape { rows: 6, columns, lanes });
-            Self::Wide { shape, native: target.panel.is_some() }
+            Self::Panels { shape, native: target.panel.is_some() }
         } else if has(MmaAtom::F16) && (all_f16 || precision == Precision::F16) {
             Self::Mma { instruction: MmaAtom::F16, exact: false }
         } else if has(MmaAtom::Tf32) {
@@ -66,7 +66,7 @@ impl Atom {
 
     /// Whether a work-group is one work-item, which takes a whole tile by itself.
     pub fn alone(self) -> bool {
-        matches!(self, Self::Wide { .. })
+        matches!(self, Self::Panels { .. })
     }
 
     /// Work-items that share one product.
@@ -82,7 +82,7 @@ impl Atom {
                 [MmaAtom::ROWS, MmaAtom::COLUMNS, 2 * instruction.depth()]
             }
             Self::Fma => [1, 1, 4],
-            Self::Wide { shape, .. } => [shape.rows, shape.lanes, 1],
+            Self::Panels { shape, .. } => [shape.rows, shape.lanes, 1],
         }
     }
 
@@ -90,7 +90,7 @@ impl Atom {
     /// bytes, so that eight rows lie in different banks; on a CPU rows miss each other's cache sets.
     pub fn stride(self, columns: u32) -> u32 {
         let unit =
-            if let Self::Wide { .. } = self { 16 } else { 16 / self.operand().size() as u32 };
+            if let Self::Panels { .. } = self { 16 } else { 16 / self.operand().size() as u32 };
         (columns.div_ceil(unit) | 1) * unit
     }
 
@@ -117,7 +117,7 @@ impl std::fmt::Display for Atom {
             Self::Mma { instruction: MmaAtom::Tf32, .. } => "tf32",
             Self::Mma { instruction: MmaAtom::F16, .. } => "f16",
             Self::Fma => "fma",
-            Self::Wide { .. } => "panels",
+            Self::Panels { .. } => "panels",
         })
     }
 }

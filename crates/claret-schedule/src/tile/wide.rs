@@ -76,13 +76,16 @@ impl<'e, 'k> Accumulators<'e, 'k> {
 
     /// Starts adding one `half` of a slice, does what is wanted `meanwhile`, and waits only
     /// for what was started before. So one half runs while the next is made ready.
-    pub fn overlap_wide(&self, operands: [&Tile<'k>; 2], half: u32, meanwhile: impl FnOnce()) {
-        drop(self.start_wide(
-            operands,
-            None,
-            half * WideMma::STEPS / 2..(half + 1) * WideMma::STEPS / 2,
-        ));
-        meanwhile();
+    pub fn overlap_wide<T>(
+        &self,
+        operands: [&Tile<'k>; 2],
+        half: u32,
+        meanwhile: impl FnOnce() -> T,
+    ) -> T {
+        let steps = WideMma::STEPS / 2;
+        drop(self.start_wide(operands, None, half * steps..(half + 1) * steps));
+        let result = meanwhile();
         self.e.k.push(Stmt::WideMmaWait(self.split.atoms[0]));
+        result
     }
 }
