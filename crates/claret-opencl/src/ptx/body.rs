@@ -203,6 +203,7 @@ impl Writer<'_> {
             {
                 self.stmt(stmt)
             }
+            Stmt::If { then, otherwise, .. } => self.hoist(then).and(self.hoist(otherwise)),
             _ => Some(()),
         })
     }
