@@ -209,7 +209,7 @@ impl Expr {
     }
 
     /// The expression below any casts between floating-point types.
-    pub fn without_float_casts(&self) -> &Self {
+    pub(crate) fn without_float_casts(&self) -> &Self {
         match self.kind() {
             Kind::Cast(a) if self.dtype().is_float() && a.dtype().is_float() => {
                 a.without_float_casts()

@@ -272,7 +272,7 @@ impl Graph {
     }
 
     /// Assumes that two extents are equal, and gives the simpler one.
-    pub fn assume_equal(&mut self, a: &Index, b: &Index) -> Index {
+    pub(crate) fn assume_equal(&mut self, a: &Index, b: &Index) -> Index {
         self.assume(a - b);
         self.assume(b - a);
         std::cmp::min_by_key(a, b, |extent| (extent.size(), *extent)).clone()

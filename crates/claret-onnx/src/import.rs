@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::cut::{Outputs, is_size, roots_of};
 use crate::error::{Fault, Result, describe, ensure};
-use crate::limits::Effort;
+use crate::limits::{Effort, check_results};
 use crate::model::default_opset;
 use crate::node::{Attributes, Node, single};
 use crate::ops::Lowering;
@@ -161,9 +161,13 @@ impl<'a> Scope<'a> {
     }
 
     fn results<'n>(&self, names: impl Iterator<Item = &'n String>) -> Result<Vec<Value>, Error> {
+        let mut tensors = 0;
         let result = |name: &String| {
             let absent = || Err("no input, initializer or node gives it".to_string());
-            let value = self.get(name).cloned().unwrap_or_else(absent);
+            let value = self.get(name).cloned().unwrap_or_else(absent).and_then(|value| {
+                tensors += value.tensors().len();
+                check_results(tensors).map(|()| value)
+            });
             value.map_err(|reason| Error::Invalid(format!("output {name:?}: {reason}")))
         };
         names.map(result).collect()

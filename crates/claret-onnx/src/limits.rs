@@ -22,6 +22,8 @@ const MAX_PRIMITIVES: usize = 1 << 20;
 const MAX_ITEMS: usize = 1 << 26;
 /// The most inputs, and the most outputs.
 const MAX_PORTS: usize = 1 << 14;
+/// The most tensors that a graph gives, counting each item of a sequence.
+const MAX_RESULTS: usize = 1 << 17;
 /// The most protobuf messages in a file. An empty one is 2 bytes there, and up to 250 in memory.
 const MAX_MESSAGES: usize = 1 << 21;
 /// The deepest that subgraphs nest in a file, which keeps within the decoder's own limit.
@@ -157,6 +159,11 @@ pub(crate) fn check_model(model: &Model) -> Result<(), String> {
 pub(crate) fn check_sharing(taken: usize, held: usize) -> Result<(), String> {
     let limit = held.max(1 << 20).saturating_mul(MAX_SHARING);
     check(taken, limit, "bytes of tensors that share the same external data")
+}
+
+/// Checks the number of tensors that a graph or a function gives.
+pub(crate) fn check_results(tensors: usize) -> Result<(), String> {
+    check(tensors, MAX_RESULTS, "tensors in the results of one graph")
 }
 
 /// Checks that `body` may be written out `count` times.

@@ -187,6 +187,10 @@ fn sequences_are_limited_in_the_copies_that_they_cause() {
     mapped.node[0].attribute.push(subgraph("body", &body));
     assert_refused(long(mapped), "bytes of nodes in the copies of one body");
 
+    let mut repeated = graph(&[], &[], &["y = Identity(v0)"]);
+    repeated.output = vec![repeated.output[0].clone(); 16384];
+    assert_refused(long(repeated), "tensors in the results of one graph");
+
     let passed_on = chain(20_000, &["# = Identity(@)", "#n = SequenceLength(#)"], &[]);
     assert_refused(long(passed_on), "items in the sequences that its nodes take");
 }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use claret_kernel::{BinaryOp, Index, Var};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use crate::display::ranges;
 use crate::{Attention, Axes, Custom, Expr, Graph, Op, Origin, Tensor};
@@ -108,8 +109,8 @@ pub struct Fused {
     pub groups: Vec<Group>,
     /// Where each element of each tensor is stored.
     pub layouts: Layouts,
-    /// For each output, the tensor that is stored in its memory.
-    stored_as_outputs: Vec<Tensor>,
+    /// The tensor that is stored in each output's memory, with the output's position.
+    stored_as_outputs: FxHashMap<Tensor, usize>,
 }
 
 impl Fused {
@@ -123,16 +124,18 @@ impl Fused {
         let mut layouts = Layouts::new(&graph, &groups);
         let mut groups = epilogue::merge(&graph, groups, &mut layouts, limits.tensors);
         // Hand-written kernels have no epilogue to copy a result out, so they write it in place.
-        let mut stored_as_outputs = graph.outputs().to_vec();
+        let mut stored_as_outputs: FxHashMap<_, _> =
+            graph.outputs().iter().copied().zip(0..).collect();
         for (position, &output) in graph.outputs().iter().enumerate() {
             let source = graph.unreshaped(output);
             let only_copies = |it: &Group| it.stores.len() == 1 && it.stores[0].tensor == output;
             if matches!(graph[source].op, Op::Custom(_))
-                && !stored_as_outputs.contains(&source)
+                && !stored_as_outputs.contains_key(&source)
                 && let Some(copy) = groups.iter().position(only_copies)
             {
                 groups.remove(copy);
-                stored_as_outputs[position] = source;
+                stored_as_outputs.remove(&output);
+                stored_as_outputs.insert(source, position);
             }
         }
         Self { graph, groups, layouts, stored_as_outputs }
@@ -140,7 +143,7 @@ impl Fused {
 
     /// The output whose memory `tensor` is stored in, if it is in one.
     pub fn output_position(&self, tensor: Tensor) -> Option<usize> {
-        self.stored_as_outputs.iter().position(|&it| it == tensor)
+        self.stored_as_outputs.get(&tensor).copied()
     }
 
     /// The position in memory of an element of `tensor`.
