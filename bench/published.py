@@ -143,7 +143,7 @@ def markdown(row: Row) -> str:
             difference += f" ({form.format(row['own_difference'])})"
         cells.append(difference + ("" if row["agrees"] else ", over the limit"))
         cells += [number(row[it]) for it in ("median_ms", "resident_ms", "onnxruntime_ms")]
-        cells.append(f"{row['median_ms'] / row['onnxruntime_ms']:.2f}")
+        cells.append(f"{row['median_ms'] / row['onnxruntime_ms']:#.2g}")
     return f"| {' | '.join(cells)} |"
 
 
