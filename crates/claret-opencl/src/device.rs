@@ -51,7 +51,7 @@ pub enum Threading {
     /// Only one queue in the process may be running kernels. PoCL counts the users of a kernel's
     /// code by grid size, but counts them off whatever the size, and aborts when a count is wrong.
     OneQueue,
-    /// Nor may two threads build or allocate at once. Oclgrind's compiler crashes, and OpenCL 1.0
+    /// Nor may two threads build or allocate at once. Oclgrind's compiler can crash, and OpenCL 1.0
     /// does not promise that threads can share a queue.
     OneThread,
 }

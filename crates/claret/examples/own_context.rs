@@ -69,7 +69,8 @@ impl Drop for Own {
 /// Computes `C = A·A + 10·C` in the program's own buffers, and checks it.
 pub fn main() -> Result<(), Box<dyn Error>> {
     let failed = |code| format!("OpenCL error {code}");
-    let own = Own::new(0).map_err(failed)?;
+    let absent = |code| format!("this needs an OpenCL device; see `claret devices` (error {code})");
+    let own = Own::new(0).map_err(absent)?;
     let a = own.buffer(CL_MEM_READ_WRITE, &[1.0, 2.0, 3.0, 4.0]).map_err(failed)?;
     let c = own.buffer(CL_MEM_READ_WRITE, &[100.0, 200.0, 300.0, 400.0]).map_err(failed)?;
 
