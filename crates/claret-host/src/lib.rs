@@ -40,7 +40,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use claret_kernel::{Kernel, Target, fingerprint, legalize, lock, verify};
+use claret_kernel::{Kernel, Target, legalize, lock, verify};
 use rustc_hash::FxHashMap;
 
 pub use error::Error;
@@ -126,7 +126,7 @@ impl Host {
     /// Verifies, legalises and compiles kernels in parallel. Those that differ only in name share
     /// their code, with each other and with programs that are still alive.
     pub fn build(&self, kernels: &[&Kernel]) -> Result<Vec<Program>, Error> {
-        let keys: Vec<u128> = kernels.iter().map(|kernel| identity(kernel)).collect();
+        let keys: Vec<u128> = kernels.iter().map(|kernel| kernel.digest()).collect();
         let mut ready = FxHashMap::default();
         let mut missing = FxHashMap::default();
         for (&key, &kernel) in keys.iter().zip(kernels) {
@@ -172,9 +172,4 @@ impl Host {
         // SAFETY: the caller makes the same promises.
         unsafe { self.pool.run(launches) }
     }
-}
-
-fn identity(kernel: &Kernel) -> u128 {
-    let Kernel { name: _, group_size, buffers, params, values, variables, body } = kernel;
-    fingerprint(&(group_size, buffers, params, values, variables, body))
 }

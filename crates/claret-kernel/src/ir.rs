@@ -69,6 +69,12 @@ impl Kernel {
         self.buffers[buffer.index()]
     }
 
+    /// A digest of all but its name, which is equal for kernels that can share their code.
+    pub fn digest(&self) -> u128 {
+        let Self { name: _, group_size, buffers, params, values, variables, body } = self;
+        crate::fingerprint(&(group_size, buffers, params, values, variables, body))
+    }
+
     /// Work-items in one work-group.
     pub fn group_items(&self) -> u64 {
         self.group_size.iter().map(|&size| u64::from(size)).product()

@@ -57,7 +57,9 @@ impl Context {
         chains: &[&[&Kernel]],
         progress: Progress<'_>,
     ) -> Result<Vec<Program>> {
-        let codes: Vec<_> = chains.iter().map(|kernels| code_of(kernels)).collect();
+        let code =
+            |chain: &&[&Kernel]| fingerprint(&chain.iter().map(|it| it.digest()).collect_vec());
+        let codes = chains.iter().map(code).collect_vec();
         let kept = |&code| Some((code, self.programs().get(&code)?.clone()));
         let mut programs: HashMap<_, _> = codes.iter().filter_map(kept).collect();
         let distinct = codes.iter().zip(chains).unique_by(|(code, _)| *code);
@@ -173,13 +175,4 @@ impl Context {
         };
         batch.iter().map(register).collect_vec().into_iter().collect()
     }
-}
-
-/// A digest of all of some kernels but their names.
-fn code_of(kernels: &[&Kernel]) -> u128 {
-    let code = kernels.iter().map(|kernel| {
-        let Kernel { name: _, group_size, buffers, params, values, variables, body } = kernel;
-        (group_size, buffers, params, values, variables, body)
-    });
-    fingerprint(&code.collect_vec())
 }

@@ -7,7 +7,7 @@ use claret_kernel::DType::{Bool, F16, F32, I32, U16, U32};
 use claret_kernel::ir::{MmaAtom, Stmt, WideMma};
 use claret_kernel::{BinaryOp, Buffer, Builder, Kernel, Scalar, UnaryOp, Value};
 
-use crate::{Context, Error, Result};
+use crate::{Context, Result};
 
 const ITEMS: u32 = MmaAtom::LANES;
 
@@ -78,9 +78,8 @@ fn fault(context: &Context, chain: &[&Kernel]) -> Result<String> {
     let fault = match run(context, chain) {
         Ok(true) => String::new(),
         Ok(false) => "it gave wrong numbers".into(),
-        Err(error @ Error::Build { .. }) => error.to_string(),
         Err(error) if error.is_out_of_memory() => return Err(error),
-        // A refusal to launch may be a passing shortage, so it is not remembered.
+        // A refusal to build or launch may be a passing shortage, so it is not remembered.
         Err(error) => return Ok(error.to_string()),
     };
     context.cache.put(&key, fault.as_bytes());
