@@ -96,6 +96,7 @@ TABLES = {
     "h100": Table(
         rows=tuple(GPU_TARGET_MS),
         device="opencl",
+        engines=("claret", "pytorch", "torch_compile", "onnxruntime"),
         precisions=("f32", "tf32", "f16"),
         targets=(
             Target("Time, ms", "median_ms", GPU_TARGET_MS),
