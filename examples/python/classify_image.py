@@ -25,7 +25,7 @@ def read_image(path: Path, channels: int, height: int, width: int) -> NDArray[np
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
-    return (np.atleast_3d(np.asarray(image)) / 255).astype(np.float32).transpose(2, 0, 1)
+    return np.asarray(np.atleast_3d(np.asarray(image)) / 255, np.float32).transpose(2, 0, 1)
 
 
 def to_probabilities(scores: NDArray[np.float32]) -> NDArray[np.float32]:
