@@ -282,10 +282,6 @@ impl Importer<'_> {
             };
             scope.define(&weight.name, value).map_err(Error::Invalid)?;
         }
-        for weight in body.sparse_initializer.iter().filter_map(|it| it.values.as_ref()) {
-            let reason = format!("tensor {:?} is sparse; save it dense", weight.name);
-            scope.define(&weight.name, Err(reason)).map_err(Error::Invalid)?;
-        }
         Ok(())
     }
 

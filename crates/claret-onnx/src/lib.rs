@@ -15,6 +15,7 @@ mod error;
 mod file;
 mod import;
 mod limits;
+mod load;
 mod model;
 mod node;
 mod ops;

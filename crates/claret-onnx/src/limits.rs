@@ -16,6 +16,8 @@ const MAX_INLINED: usize = 1 << 30;
 const MAX_COPIED: usize = 1 << 24;
 /// How many times over the tensors may use the external data.
 const MAX_SHARING: usize = 64;
+/// The most bytes that all the sparse tensors expand to.
+const MAX_EXPANDED: usize = 1 << 30;
 /// The most primitives that one stage is lowered to.
 const MAX_PRIMITIVES: usize = 1 << 20;
 /// The most items in all the sequences that a stage's nodes take, each of which is copied.
@@ -66,8 +68,8 @@ impl Part {
             (Model, 25) => Function,
             (Graph, 1) | (Function, 7) => Node,
             (Node, 5) | (Function, 11) => Attribute,
-            (Graph, 15) => Sparse,
-            (Graph | Attribute, 5) | (Sparse, 1) => Tensor,
+            (Graph, 15) | (Attribute, 22) => Sparse,
+            (Graph | Attribute, 5) | (Sparse, 1 | 2) => Tensor,
             (Graph, 11 | 12) => Value,
             (Value, 2) | (Container, 1) => Type,
             (Type, 4 | 9) => Container,
@@ -159,6 +161,11 @@ pub(crate) fn check_model(model: &Model) -> Result<(), String> {
 pub(crate) fn check_sharing(taken: usize, held: usize) -> Result<(), String> {
     let limit = held.max(1 << 20).saturating_mul(MAX_SHARING);
     check(taken, limit, "bytes of tensors that share the same external data")
+}
+
+/// Checks the bytes that sparse tensors take once they are dense.
+pub(crate) fn check_expanded(bytes: usize) -> Result<(), String> {
+    check(bytes, MAX_EXPANDED, "bytes of sparse tensors once they are dense")
 }
 
 /// Checks the number of tensors that a graph or a function gives.

@@ -11,9 +11,10 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::file::{self, ExternalData};
+use crate::load::Loader;
 use crate::proto::{
-    AttributeProto, Dimension, FunctionProto, GraphProto, Message, ModelProto, NodeProto,
-    OperatorSetIdProto, TensorTypeProto, TypeProto, ValueInfoProto,
+    Dimension, FunctionProto, GraphProto, Message, ModelProto, NodeProto, OperatorSetIdProto,
+    TensorTypeProto, TypeProto, ValueInfoProto,
 };
 use crate::{CustomLowering, Error, limits, tensor};
 
@@ -186,7 +187,7 @@ impl Model {
         Self::decode(data, "the data", ExternalData::default())
     }
 
-    fn decode(data: Bytes, subject: &str, mut external: ExternalData) -> Result<Self, Error> {
+    fn decode(data: Bytes, subject: &str, external: ExternalData) -> Result<Self, Error> {
         let invalid = |cause: String| {
             Error::Invalid(match file::impostor(&data) {
                 Some(what) => format!("{subject} is not an ONNX model: it {what}"),
@@ -202,10 +203,11 @@ impl Model {
         if model.opset_import.is_empty() {
             return Err(invalid("it names no opset".into()));
         }
-        load_graph(&mut graph, &mut external)?;
+        let mut loader = Loader::new(external);
+        loader.graph(&mut graph)?;
         for function in &mut model.functions {
             let used = function.node.iter_mut().flat_map(|node| &mut node.attribute);
-            load_attributes(used.chain(&mut function.attribute_proto), &mut external)?;
+            loader.attributes(used.chain(&mut function.attribute_proto))?;
         }
         let key = |it: &FunctionProto| function_key(&it.domain, &it.name, &it.overload);
         let model = Self(
@@ -310,24 +312,4 @@ impl fmt::Debug for Model {
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
     }
-}
-
-/// Makes every tensor raw, once, so that imports share the bytes. The decoder has limited the depth.
-fn load_graph(graph: &mut GraphProto, external: &mut ExternalData) -> Result<(), Error> {
-    // Before IR version 4, every graph had to list its initializers among its inputs.
-    let weights: FxHashSet<_> = graph.initializer.iter().map(|it| &it.name).collect();
-    graph.input.retain(|input| !weights.contains(&input.name));
-    graph.initializer.iter_mut().try_for_each(|it| tensor::make_raw(it, external))?;
-    graph.node.iter_mut().try_for_each(|node| load_attributes(&mut node.attribute, external))
-}
-
-fn load_attributes<'a>(
-    attributes: impl IntoIterator<Item = &'a mut AttributeProto>,
-    external: &mut ExternalData,
-) -> Result<(), Error> {
-    for attribute in attributes {
-        attribute.t.iter_mut().try_for_each(|it| tensor::make_raw(it, external))?;
-        attribute.g.iter_mut().try_for_each(|it| load_graph(it, external))?;
-    }
-    Ok(())
 }

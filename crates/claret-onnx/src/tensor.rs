@@ -91,10 +91,10 @@ fn repack(data: &Bytes, count: usize, from: usize, to: usize) -> Bytes {
     result.into()
 }
 
-fn shape(tensor: &TensorProto) -> Result<Vec<usize>, String> {
-    let extents: Vec<Index> = tensor.dims.iter().map(|&extent| extent.into()).collect();
+pub(crate) fn shape(dims: &[i64]) -> Result<Vec<usize>, String> {
+    let extents: Vec<Index> = dims.iter().map(|&extent| extent.into()).collect();
     ops::check_shape(&extents).map_err(|error| error.to_string())?;
-    Ok(tensor.dims.iter().map(|&extent| extent as usize).collect())
+    Ok(dims.iter().map(|&extent| extent as usize).collect())
 }
 
 /// Moves the elements of `tensor` into its `raw_data`, from wherever they are.
@@ -109,7 +109,8 @@ pub(crate) fn make_raw(tensor: &mut TensorProto, external: &mut ExternalData) ->
     let size = dtype.size();
     tensor.raw_data = match dtype {
         _ if tensor.data_location == 1 => {
-            let needed = shape(tensor).ok().map(|shape| byte_count(dtype, shape.iter().product()));
+            let needed =
+                shape(&tensor.dims).ok().map(|shape| byte_count(dtype, shape.iter().product()));
             external.read(tensor, needed)?
         }
         _ if !tensor.raw_data.is_empty() => return Ok(()),
@@ -132,7 +133,7 @@ pub(crate) fn make_raw(tensor: &mut TensorProto, external: &mut ExternalData) ->
 pub(crate) fn array(tensor: &TensorProto) -> Result<Array, String> {
     let read = || {
         let (dtype, data) = (dtype(tensor.data_type.into())?, &tensor.raw_data);
-        let shape = shape(tensor)?;
+        let shape = shape(&tensor.dims)?;
         let count = shape.iter().product();
         let elements = || match dtype {
             // Kernels take a true value to be 1.

@@ -22,7 +22,7 @@ pub(super) const OPERATORS: Family = &[
 
 fn constant(graph: &mut Graph, node: &Node) -> Result {
     let int = |value: &i64| Scalar::int(DType::I64, *value);
-    let array = if let Some(array) = node.tensor("value")? {
+    let array = if let Some(array) = node.tensor("value")?.or(node.tensor("sparse_value")?) {
         array
     } else if let Some(value) = node.int("value_int")? {
         Array::from_scalars(DType::I64, vec![], [int(&value)])
@@ -35,7 +35,7 @@ fn constant(graph: &mut Graph, node: &Node) -> Result {
         Array::from_scalars(DType::F32, vec![], [value])
     } else {
         required(node.attributes.keys().next(), "value")?;
-        return Err(Fault::Unsupported("strings and sparse tensors are not supported".into()));
+        return Err(Fault::Unsupported("strings are not supported".into()));
     };
     Ok(crate::tensor::constant(graph, array))
 }

@@ -15,7 +15,7 @@ pub(super) fn scan(_: &Graph, node: &Node, proto: &NodeProto) -> Result<GraphPro
     let body = node.graph("body")?;
     let scanned = required(node.count("num_scan_inputs")?, "num_scan_inputs")? as usize;
     if node.opset < 9 && !node.attributes.contains_key(UNBATCHED) {
-        return batched_scan(node, proto);
+        return batched_scan(node, proto, scanned);
     }
     let (given, gives) = (proto.input.len(), body.output.len());
     ensure!(
@@ -93,24 +93,46 @@ pub(super) fn scan(_: &Graph, node: &Node, proto: &NodeProto) -> Result<GraphPro
 /// Marks a Scan of opset 8 whose operands have no batch axis.
 const UNBATCHED: &str = "\0unbatched";
 
-/// In opset 8 every operand has a batch axis, so it is a scan over that axis of scans.
-fn batched_scan(node: &Node, proto: &NodeProto) -> Result<GraphProto> {
+/// In opset 8 every operand has a batch axis, so it is a scan over that axis of scans. A sample
+/// that is given a length scans that many steps, and the rest of its outputs are zeros.
+fn batched_scan(node: &Node, proto: &NodeProto, scanned: usize) -> Result<GraphProto> {
+    let (mut w, mut operands) =
+        (Writer::new(proto), proto.input.iter().skip(1).cloned().collect_vec());
+    ensure!((1..=operands.len()).contains(&scanned), "it cannot scan {scanned} of its inputs");
+    let states = operands.len() - scanned;
+    let (mut samples, results) = (w.names(operands.len()), w.names(proto.output.len()));
+    let (mut taken, mut padding) = (samples.clone(), None);
     if node.optional(0).is_some() {
-        return Err(Fault::Unsupported(
-            "sequence lengths are not supported; convert the model to opset 9 or later".into(),
-        ));
+        let (length, zero) = (w.names(1).remove(0), w.int(0));
+        for x in &mut taken[states..] {
+            *x = w.apply("Slice", &[x, &zero, &length, &zero], vec![]);
+        }
+        let (whole, first) = (w.apply("Shape", &[&samples[states]], vec![]), w.ints(&[0]));
+        let steps = w.apply("Gather", &[&whole, &first], vec![]);
+        let missing = w.apply("Sub", &[&steps, &length], vec![]);
+        // As extents, the two are refused if the length is negative or past the end.
+        for extent in [&w.apply("Sub", &[&steps, &missing], vec![]), &missing] {
+            w.apply("ConstantOfShape", &[extent], vec![]);
+        }
+        padding = Some((w.apply("Concat", &[&first, &missing], vec![int("axis", 0)]), first));
+        samples.push(length);
+        operands.push(proto.input[0].clone());
     }
-    let (mut w, operands) = (Writer::new(proto), proto.input.get(1..).unwrap_or_default());
-    let (samples, results) = (w.names(operands.len()), w.names(proto.output.len()));
     let own = node
         .attributes
         .iter()
         .map(|(&name, &it)| AttributeProto { name: name.into(), ..it.clone() });
-    w.push("Scan", &samples, &results, own.chain([int(UNBATCHED, 1)]).collect());
+    w.push("Scan", &taken, &results, own.chain([int(UNBATCHED, 1)]).collect());
+    let mut given = results.clone();
+    if let Some((pads, axes)) = &padding {
+        for y in given.iter_mut().skip(states) {
+            *y = w.apply("Pad", &[y, pads, &String::new(), axes], vec![]);
+        }
+    }
     let input = samples.iter().map(ValueInfoProto::named).collect();
-    let body = subgraph("body", GraphProto { input, ..w.graph(&results) });
+    let body = subgraph("body", GraphProto { input, ..w.graph(&given) });
     let count = int("num_scan_inputs", operands.len() as i64);
-    w.push("Scan", operands, &results, vec![body, count, int(UNBATCHED, 1)]);
+    w.push("Scan", &operands, &results, vec![body, count, int(UNBATCHED, 1)]);
     Ok(w.graph(&results))
 }
 

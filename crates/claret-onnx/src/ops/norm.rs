@@ -10,7 +10,7 @@ use super::pool::space;
 use super::reduce::p_norm;
 use super::shape::merge_from;
 use super::{Family, along, fit};
-use crate::error::{Fault, Result};
+use crate::error::Result;
 use crate::node::{Node, axes, required};
 
 pub(super) const OPERATORS: Family = &[
@@ -100,10 +100,6 @@ fn moments(graph: &mut Graph, x: Tensor, axes: &[usize]) -> Result<[Tensor; 3]> 
 
 /// A list is one channel, and in opset 7 each position can be a channel of its own.
 fn batch(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
-    if node.opset < 14 && node.wants(1) {
-        let reason = "this old form of training is not supported; export at opset 14 or later";
-        return Err(Fault::Unsupported(reason.into()));
-    }
     let inputs = node.first::<5>()?;
     let shape = ops::check_rank(graph, "the input", inputs[0], 1..=ops::MAX_RANK)?;
     if shape.len() > 1 && node.flag("spatial", true)? {
@@ -115,6 +111,9 @@ fn batch(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     }
     let mut results = batch_of_channels(graph, &flat)?;
     results[0] = ops::reshape(graph, results[0], shape)?;
+    for statistic in &mut results[1..] {
+        *statistic = ops::reshape(graph, *statistic, graph[inputs[3]].shape.clone())?;
+    }
     Ok(results)
 }
 
@@ -124,7 +123,9 @@ fn batch_of_channels(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|at| per_channel(graph, node, at, x));
     let (scale, bias, mut mean, mut variance) = (scale?, bias?, mean?, variance?);
     let mut running = Vec::new();
-    if node.flag("training_mode", false)? {
+    // Before opset 14 a node trains if it gives statistics, the batch's own among them.
+    let gives_statistics = node.opset < 14 && (1..5).any(|at| node.wants(at));
+    if gives_statistics || node.flag("training_mode", false)? {
         let momentum = node.float("momentum", 0.9)?;
         let [new_mean, _, new_variance] =
             moments(graph, x, &[vec![0], space(graph, node)?].concat())?;
@@ -136,6 +137,11 @@ fn batch_of_channels(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
             running.push(ops::reshape(graph, mixed, like.shape)?);
         }
         (mean, variance) = (new_mean, new_variance);
+        for saved in [mean, variance].into_iter().filter(|_| gives_statistics) {
+            let like = graph[running[0]].clone();
+            let saved = ops::cast(graph, saved, like.dtype);
+            running.push(ops::reshape(graph, saved, like.shape)?);
+        }
     }
     let gain = ops::zip(graph, [scale, variance], |[scale, it]| {
         scale / (&it + it.literal(epsilon)).unary(Sqrt)

@@ -61,6 +61,12 @@ impl<'p> Writer<'p> {
         self.apply("Constant", &[], vec![int("value_int", value)])
     }
 
+    pub fn ints(&mut self, values: &[i64]) -> String {
+        let (name, r#type) = ("value_ints".into(), AttributeType::Ints.into());
+        let list = AttributeProto { name, r#type, ints: values.into(), ..Default::default() };
+        self.apply("Constant", &[], vec![list])
+    }
+
     /// `x`, reversed along `axis` if `reverse`.
     pub fn directed(&mut self, x: &String, axis: i64, reverse: bool) -> String {
         if !reverse {

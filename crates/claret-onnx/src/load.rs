@@ -1,0 +1,101 @@
+//! Brings every tensor of a decoded model into one form, dense and raw, once, so that imports
+//! share the bytes.
+
+use std::mem::take;
+
+use claret_graph::Array;
+use claret_kernel::DType;
+use rustc_hash::FxHashSet;
+
+use crate::file::ExternalData;
+use crate::proto::{AttributeProto, AttributeType, GraphProto, SparseTensorProto, TensorProto};
+use crate::{Error, limits, tensor};
+
+pub(crate) struct Loader {
+    external: ExternalData,
+    /// The bytes that sparse tensors have been expanded to.
+    expanded: usize,
+}
+
+impl Loader {
+    pub fn new(external: ExternalData) -> Self {
+        Self { external, expanded: 0 }
+    }
+
+    /// The decoder has limited the depth of this recursion.
+    pub fn graph(&mut self, graph: &mut GraphProto) -> Result<(), Error> {
+        graph.initializer.iter_mut().try_for_each(|it| tensor::make_raw(it, &mut self.external))?;
+        for sparse in take(&mut graph.sparse_initializer) {
+            graph.initializer.push(self.dense(sparse)?);
+        }
+        // Before IR version 4, every graph had to list its initializers among its inputs.
+        let weights: FxHashSet<_> = graph.initializer.iter().map(|it| &it.name).collect();
+        graph.input.retain(|input| !weights.contains(&input.name));
+        graph.node.iter_mut().try_for_each(|node| self.attributes(&mut node.attribute))
+    }
+
+    pub fn attributes<'a>(
+        &mut self,
+        attributes: impl IntoIterator<Item = &'a mut AttributeProto>,
+    ) -> Result<(), Error> {
+        for attribute in attributes {
+            attribute.t.iter_mut().try_for_each(|it| tensor::make_raw(it, &mut self.external))?;
+            attribute.g.iter_mut().try_for_each(|it| self.graph(it))?;
+            if let Some(sparse) = attribute.sparse_tensor.take() {
+                attribute.t = Some(self.dense(*sparse)?.into());
+                attribute.r#type = AttributeType::Tensor.into();
+            }
+        }
+        Ok(())
+    }
+
+    fn dense(&mut self, sparse: SparseTensorProto) -> Result<TensorProto, Error> {
+        let mut values = sparse.values.unwrap_or_default();
+        let none = TensorProto::from(&Array::from_scalars(DType::I64, vec![0], []));
+        let mut indices = sparse.indices.unwrap_or(none);
+        tensor::make_raw(&mut values, &mut self.external)?;
+        tensor::make_raw(&mut indices, &mut self.external)?;
+        // As with a dense tensor, the nodes that read one of a type that claret lacks are refused.
+        if tensor::dtype(values.data_type.into()).is_err() {
+            return Ok(values);
+        }
+        let array = self.expand(&values, &indices, &sparse.dims).map_err(|reason| {
+            Error::Invalid(format!("sparse tensor {:?}: {reason}", values.name))
+        })?;
+        Ok(TensorProto { name: values.name, ..TensorProto::from(&array) })
+    }
+
+    /// Each value has one index into the flattened tensor, or a row of coordinates.
+    fn expand(
+        &mut self,
+        values: &TensorProto,
+        indices: &TensorProto,
+        dims: &[i64],
+    ) -> Result<Array, String> {
+        let (values, indices) = (tensor::array(values)?, tensor::array(indices)?);
+        let (shape, size) = (tensor::shape(dims)?, values.dtype().size());
+        let count: usize = shape.iter().product();
+        self.expanded += count * size;
+        limits::check_expanded(self.expanded)?;
+        let extents = match (indices.shape(), indices.dtype().is_int()) {
+            (&[rows], true) if rows == values.len() => &[count][..],
+            (&[rows, rank], true) if (rows, rank) == (values.len(), shape.len()) => &shape,
+            (given, _) => {
+                let (dtype, wanted) = (indices.dtype(), values.len());
+                return Err(format!("{dtype}{given:?} cannot index {wanted} values in {dims:?}"));
+            }
+        };
+        let mut data = vec![0; count * size];
+        for (row, value) in values.data().chunks(size).enumerate() {
+            let mut position = 0;
+            for (axis, &extent) in extents.iter().enumerate() {
+                let index = indices.get(row * extents.len() + axis).to_i64();
+                let inside = usize::try_from(index).ok().filter(|&it| it < extent);
+                position = position * extent
+                    + inside.ok_or_else(|| format!("the index {index} is outside {dims:?}"))?;
+            }
+            data[position * size..][..size].copy_from_slice(value);
+        }
+        Ok(Array::new(values.dtype(), shape, data.into()).expect("sized for the shape"))
+    }
+}
