@@ -68,11 +68,15 @@ impl Array {
 
     /// The element at `coords`, or `None` if they are out of range.
     pub fn at(&self, coords: impl IntoIterator<Item = i64>) -> Option<Scalar> {
-        let position =
-            coords.into_iter().zip(&self.shape).try_fold(0, |position, (at, &extent)| {
-                usize::try_from(at).ok().filter(|&at| at < extent).map(|at| position * extent + at)
-            });
-        position.map(|position| self.get(position))
+        Self::position(&self.shape, coords).ok().map(|position| self.get(position))
+    }
+
+    /// The row-major position of `coords` in `shape`, or the first of them that is out of range.
+    pub fn position(shape: &[usize], coords: impl IntoIterator<Item = i64>) -> Result<usize, i64> {
+        coords.into_iter().zip(shape).try_fold(0, |position, (at, &extent)| {
+            let inside = usize::try_from(at).ok().filter(|&at| at < extent);
+            Ok(position * extent + inside.ok_or(at)?)
+        })
     }
 
     /// The elements in row-major order.

@@ -87,13 +87,9 @@ impl Loader {
         };
         let mut data = vec![0; count * size];
         for (row, value) in values.data().chunks(size).enumerate() {
-            let mut position = 0;
-            for (axis, &extent) in extents.iter().enumerate() {
-                let index = indices.get(row * extents.len() + axis).to_i64();
-                let inside = usize::try_from(index).ok().filter(|&it| it < extent);
-                position = position * extent
-                    + inside.ok_or_else(|| format!("the index {index} is outside {dims:?}"))?;
-            }
+            let coords = (0..extents.len()).map(|axis| indices.get(row * extents.len() + axis));
+            let position = Array::position(extents, coords.map(|it| it.to_i64()))
+                .map_err(|index| format!("the index {index} is outside {dims:?}"))?;
             data[position * size..][..size].copy_from_slice(value);
         }
         Ok(Array::new(values.dtype(), shape, data.into()).expect("sized for the shape"))

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Printer;
 use super::spelling::type_name;
-use crate::ptx::{LOAD_MATRIX, mma_instruction, segments};
+use crate::ptx::{LOAD_MATRIX, mma_instruction, operand_type, segments};
 
 impl Printer<'_> {
     fn require_ptx(&self) {
@@ -109,7 +109,7 @@ impl Printer<'_> {
 
     pub(super) fn mma(&mut self, atom: MmaAtom, results: [ValueId; 4], operands: &[&[ValueId]]) {
         self.require_ptx();
-        let t = format!("{atom:?}").to_lowercase();
+        let t = operand_type(atom);
         let signature = format!(
             "float4 mma_{t}(uint a0, uint a1, uint a2, uint a3, uint b0, uint b1,\n    \
              float c0, float c1, float c2, float c3)"

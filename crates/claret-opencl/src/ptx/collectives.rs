@@ -13,7 +13,7 @@ const DESCRIPTOR: u64 = 64 << 32 | 1 << 62 | 1 << 16;
 
 pub(crate) const LOAD_MATRIX: &str = "ldmatrix.sync.aligned.m8n8.x4.shared.b16";
 
-fn operand_type(atom: MmaAtom) -> &'static str {
+pub(crate) fn operand_type(atom: MmaAtom) -> &'static str {
     match atom {
         MmaAtom::Tf32 => "tf32",
         MmaAtom::F16 => "f16",

@@ -15,9 +15,8 @@ use claret_kernel::{DType, Kernel, Target, legalize};
 use itertools::Itertools;
 
 use self::body::{Body, Place};
-pub(crate) use self::chain::CHAIN_ITEMS;
-pub(crate) use self::chain::teams;
-pub(crate) use self::collectives::{LOAD_MATRIX, mma_instruction, segments};
+pub(crate) use self::chain::{CHAIN_ITEMS, teams};
+pub(crate) use self::collectives::{LOAD_MATRIX, mma_instruction, operand_type, segments};
 use self::memory::WIDE_ALIGNMENT;
 use crate::Dialect;
 use crate::print::name_of;

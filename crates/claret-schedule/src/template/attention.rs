@@ -31,6 +31,36 @@ pub(super) fn head_sizes(it: &Attention) -> [u32; 2] {
     sizes.map(|size| size.as_constant().expect("a head's size is constant") as u32)
 }
 
+/// The heads, queries and keys that a config is chosen for.
+pub(super) fn counts(it: &Attention, sizes: SizeClasses<'_>) -> [u64; 3] {
+    let heads = sizes.of(&(volume(&it.axes.g) * 32)) / 32;
+    [heads, sizes.volume(&it.axes.m), sizes.volume(&it.axes.k)]
+}
+
+/// The axes that one side of a tile runs along, its first position there, and its size.
+pub(super) type Side<'a> = (&'a [Var], Index, u32);
+
+/// Calls `stage` with a tile's window onto `operand` at `point`.
+pub(super) fn with_window<T>(
+    point: &Point,
+    operand: &Expr,
+    sides: [Side<'_>; 2],
+    stage: impl FnOnce(Window<'_>) -> T,
+) -> T {
+    stage(Window {
+        element: &|row, column| point.with(sides[0].0, row).with(sides[1].0, column).expr(operand),
+        extent: sides.each_ref().map(|side| volume(side.0)),
+        origin: sides.each_ref().map(|side| side.1.clone()),
+        size: sides.each_ref().map(|side| side.2.into()),
+    })
+}
+
+/// What is taken from scores before they become weights. Until a key is unmasked it is zero, so
+/// that every weight is zero and not NaN.
+pub(super) fn shift(largest: Value<'_>) -> Value<'_> {
+    largest.ne(f64::NEG_INFINITY).select(largest, 0)
+}
+
 /// A row's result, from its weighted values and the total of its weights.
 pub(super) fn weighted_mean<'k>(zero: ZeroRows, sums: Value<'k>, total: Value<'k>) -> Value<'k> {
     let k = total.builder();
@@ -98,8 +128,7 @@ pub(super) fn configs(
     target: &Target,
     sizes: SizeClasses<'_>,
 ) -> Vec<Config> {
-    let heads = sizes.of(&(volume(&it.axes.g) * 32)) / 32;
-    let (queries, keys) = (sizes.volume(&it.axes.m), sizes.volume(&it.axes.k));
+    let [heads, queries, keys] = counts(it, sizes);
     let options = match atom {
         Atom::Panels { shape, .. } => iproduct!(
             [1],
@@ -266,25 +295,19 @@ impl<'e, 'k> Group<'e, 'k> {
         &self,
         tile: &Tile<'k>,
         operand: &Expr,
-        mut sides: [(&[Var], Index, u32); 2],
+        mut sides: [Side<'_>; 2],
         transposed: bool,
     ) -> impl FnOnce() + use<'e, 'k> {
         if transposed {
             sides.reverse();
         }
-        let window = Window {
-            element: &|row, column| {
-                self.point.with(sides[0].0, row).with(sides[1].0, column).expr(operand)
-            },
-            extent: sides.each_ref().map(|side| volume(side.0)),
-            origin: sides.each_ref().map(|side| side.1.clone()),
-            size: sides.each_ref().map(|side| side.2.into()),
-        };
         let e = self.e;
-        let fetched = (!self.alone()).then(|| window.fetch(e, tile, false));
-        if self.alone() {
-            window.copy(e, tile, self.target.vector_lanes, 1);
-        }
+        let fetched = with_window(&self.point, operand, sides, |window| {
+            if self.alone() {
+                window.copy(e, tile, self.target.vector_lanes, 1);
+            }
+            (!self.alone()).then(|| window.fetch(e, tile, false))
+        });
         move || fetched.into_iter().for_each(|fetched| fetched.write(e))
     }
 
@@ -410,8 +433,7 @@ impl<'e, 'k> Group<'e, 'k> {
         let (maximum, total) = (e.place(self.maxima, own, 1), e.place(self.totals, own, 1));
         let (before, here) = (maximum.load(), combine(BinaryOp::Max, &scores));
         let largest = before.max(here);
-        // Until a key is unmasked, every weight is zero and not NaN.
-        let shift = largest.ne(f64::NEG_INFINITY).select(largest, 0);
+        let shift = shift(largest);
         let exps = scores.iter().map(|&score| (score - shift).unary(UnaryOp::Exp)).collect_vec();
         for (chunk, exp) in chunks.iter().zip(&exps) {
             tile.place(e, row, chunk * lanes.0, lanes.0).store(*exp);

@@ -8,16 +8,16 @@ use std::f64::consts::LOG2_E;
 use claret_graph::fuse::{Store, volume};
 use claret_graph::{Attention, Expr};
 use claret_kernel::ir::{MmaAtom, Space, Stmt};
-use claret_kernel::{BinaryOp, DType, Index, Target, UnaryOp, Value, Var, Variable};
+use claret_kernel::{BinaryOp, DType, Index, Target, UnaryOp, Value, Variable};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
-use super::attention::{head_sizes, weighted_mean};
+use super::attention::{Side, counts, head_sizes, shift, weighted_mean, with_window};
 use super::combine::across_lanes;
 use super::{SizeClasses, max_threads, ranked};
 use crate::emit::{Emitter, Evaluator, Lanes, Mask};
 use crate::task::Point;
-use crate::tile::{Accumulators, Atom, STRIP, Split, Strip, Tile, Window};
+use crate::tile::{Accumulators, Atom, STRIP, Split, Strip, Tile};
 
 /// The blocks that attention is computed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,8 +78,7 @@ pub(super) fn configs(
     target: &Target,
     sizes: SizeClasses<'_>,
 ) -> Vec<Config> {
-    let heads = sizes.of(&(volume(&it.axes.g) * 32)) / 32;
-    let (queries, keys) = (sizes.volume(&it.axes.m), sizes.volume(&it.axes.k));
+    let [heads, queries, keys] = counts(it, sizes);
     let options = iproduct!([16, 32, 64, 128], [1, 2, 4, 8], [16, 32, 64], [1, 2]);
     let options = options.map(|(queries, parts, own, stages)| Config {
         queries,
@@ -181,9 +180,7 @@ impl<'k> Softmax<'k> {
 }
 
 fn weight<'k>(score: Value<'k>, largest: Value<'k>) -> Value<'k> {
-    // Until a key is unmasked, every weight is zero and not NaN.
-    let shift = largest.ne(f64::NEG_INFINITY).select(largest, 0);
-    ((score - shift) * LOG2_E).unary(UnaryOp::Exp2Normal)
+    ((score - shift(largest)) * LOG2_E).unary(UnaryOp::Exp2Normal)
 }
 
 fn combined<'k>(op: BinaryOp, values: &[Value<'k>]) -> Value<'k> {
@@ -192,68 +189,32 @@ fn combined<'k>(op: BinaryOp, values: &[Value<'k>]) -> Value<'k> {
 }
 
 impl<'k> Group<'_, 'k> {
-    /// Stages `count` rows of `operand` from `first` on. Its two sides are given as axes.
-    fn stage(
-        &self,
-        target: &Target,
-        tile: &Tile<'k>,
-        operand: &Expr,
-        sides: [&[Var]; 2],
-        first: Index,
-        size: [u32; 2],
-    ) {
-        let window = Window {
-            element: &|row, column| {
-                self.point.with(sides[0], row).with(sides[1], column).expr(operand)
-            },
-            extent: sides.map(volume),
-            origin: [first, 0.into()],
-            size: size.map(Index::from),
-        };
-        window.fetch(self.e, tile, target.async_copy).write(self.e);
-    }
-
     /// Leaves each part's weighted values in `results`, whose memory holds the operands until then.
     fn attend(&self, target: &Target, results: &Tile<'k>) {
         let (e, it, Shape { atom, config, depth, width }) = (self.e, self.it, self.shape);
         let staged = e.k.buffer(atom.operand(), Space::Alias { of: results.buffer.id() });
-        let ([key_start, value_start, _], features) =
-            (self.shape.starts(), std::slice::from_ref(&it.depth));
+        let [key_start, value_start, _] = self.shape.starts();
+        let features = || (std::slice::from_ref(&it.depth), Index::from(0), depth);
         let queries = Tile::copied(atom, staged, 0, [config.queries, depth]);
         let tiles = |block: &Index| {
             let keys = Tile::copied(atom, staged, key_start, [config.stages * config.keys, depth]);
             let values = Tile::new(staged, value_start, atom.stride(width));
             [keys, values].map(|all| all.from(block % config.stages * config.keys, 0))
         };
+        let stage = |tile: &Tile<'k>, operand: &Expr, sides: [Side<'_>; 2]| {
+            with_window(&self.point, operand, sides, |it| it.fetch(e, tile, target.async_copy))
+                .write(e);
+        };
         let in_background = |stmt| target.async_copy.then(|| e.k.push(stmt));
         let fetch = |block: &Index| {
-            let ([keys, values], first) = (tiles(block), block * config.keys);
-            self.stage(
-                target,
-                &keys,
-                &it.key,
-                [&it.axes.k, features],
-                first.clone(),
-                [config.keys, depth],
-            );
-            self.stage(
-                target,
-                &values,
-                &it.value,
-                [&it.axes.k, &it.axes.n],
-                first,
-                [config.keys, width],
-            );
+            let ([keys, values], rows) =
+                (tiles(block), (&it.axes.k[..], block * config.keys, config.keys));
+            stage(&keys, &it.key, [rows.clone(), features()]);
+            stage(&values, &it.value, [rows, (&it.axes.n, 0.into(), width)]);
             in_background(Stmt::AsyncCommit);
         };
-        self.stage(
-            target,
-            &queries,
-            &it.query,
-            [&it.axes.m, features],
-            self.first_query.clone(),
-            [config.queries, depth],
-        );
+        let rows = (&it.axes.m[..], self.first_query.clone(), config.queries);
+        stage(&queries, &it.query, [rows, features()]);
         if config.stages > 1 {
             fetch(&0.into());
         }
