@@ -122,6 +122,13 @@ GATED = [
         f(2, 3, 2, low=0),
         **HEADS,
     ),
+    case(
+        "ms.LinearAttention",
+        *(X, f(2, 3, 8), f(2, 3, 12)),
+        update_rule="linear",
+        q_num_heads=2,
+        kv_num_heads=4,
+    ),
     case("ms.LinearAttentionGate", X * 30, f(8), f(8), f(2, 3, 8), outputs=[0, 1]),
     case("ms.GatedRMSNorm", X / 300, f(4), f(2, 3, 8)),
     case("ms.GatedRMSNorm", X, f(8), f(2, 3, 8), activation="sigmoid", epsilon=0.1),

@@ -146,3 +146,44 @@ def test_gguf_blocks(name, device, random):
     [found] = session.run(None, {"ids": np.array([31, 2])})
     np.testing.assert_allclose(found, wanted[[31, 2]], **limits)
     assert session.stats()["weight_bytes"] <= blocks.size + wanted.size // 2
+
+
+def float8_product(operator, x, w, scales, **attributes):
+    """A model that quantises `x` to the type of `w`, and multiplies the two dequantised."""
+    zero = np.zeros((), w.dtype)
+    inputs = [x, np.float32(0.5), zero, w, scales, np.zeros(scales.shape, w.dtype)]
+    model, feed = single_node("QuantizeLinear", inputs, weights=range(1, 6))
+    del model.graph.node[0].input[3:]
+    axis = 0 if operator == "Conv" else 1
+    model.graph.node.extend(
+        [
+            helper.make_node("DequantizeLinear", ["y0", "x1", "x2"], ["a"]),
+            helper.make_node("DequantizeLinear", ["x3", "x4", "x5"], ["b"], axis=axis),
+            helper.make_node(operator, ["a", "b"], ["product"], **attributes),
+        ]
+    )
+    model.graph.output[0].name = "product"
+    return model, feed
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("name", "operator", "x_shape", "w_shape"),
+    [
+        ("float8_e4m3fn", "MatMul", (70, 1100), (1100, 48)),
+        ("float8_e4m3fn", "Conv", (1, 32, 9), (48, 32, 3)),
+        ("float8_e5m2", "MatMul", (20, 100), (100, 48)),
+    ],
+)
+def test_products_of_8_bit_floats(name, operator, x_shape, w_shape, venue, random):
+    # Terms of one sign are the worst for a unit that truncates its sums.
+    x = random.uniform(0, 100, x_shape).astype(np.float32)
+    w = random.uniform(0, 200, w_shape).astype(name)
+    scales = random.uniform(0.1, 1, 48).astype(np.float32)
+    padding = {"pads": [1, 1]} if operator == "Conv" else {}
+    model, feed = float8_product(operator, x, w, scales, **padding)
+    session = open_session(model, venue)
+    [wanted] = ReferenceEvaluator(model).run(None, feed)
+    has_unit = venue in ("tensor-core-gpu", "opencl") and name == "float8_e4m3fn"
+    assert_close(session.run(None, feed)[0], wanted, 2**-8 if has_unit else 2e-6)
+    assert session.stats()["weight_bytes"] < 1.1 * w.size + 2 * scales.nbytes

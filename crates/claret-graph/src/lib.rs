@@ -7,7 +7,7 @@ mod ir;
 pub mod ops;
 pub mod passes;
 
-pub use build::bulk::RowReader;
+pub use build::bulk::{ByteRows, RowReader};
 pub use build::caches::Update;
 pub use build::matrices::{Matrices, Places};
 pub use claret_kernel::identity;

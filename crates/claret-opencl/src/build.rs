@@ -12,7 +12,7 @@ use lru::LruCache;
 use rayon::prelude::*;
 
 use crate::codegen::ptx;
-use crate::driver::Module;
+use crate::driver::{Assembler, Module};
 use crate::{Context, Error, Listing, Member, Program, Result, Syntax, print};
 
 /// Told how many programs of a build are ready, and of how many. It is called from any thread.
@@ -35,7 +35,7 @@ impl Context {
     /// [`Self::target`]. Those that differ only in name share one. Each call has a high fixed
     /// cost unless all are built already, so give it many at once.
     pub fn build(&self, kernels: &[&Kernel], progress: Progress<'_>) -> Result<Vec<Program>> {
-        let members = kernels.iter().copied().map(Member::from).collect_vec();
+        let members = kernels.iter().flat_map(|&kernel| Member::in_turn(&[kernel])).collect_vec();
         self.build_merged(&members.iter().map(slice::from_ref).collect_vec(), progress)
     }
 
@@ -59,16 +59,15 @@ impl Context {
     /// that runs them in turn, each on one row of groups. Its own grid has one group for each
     /// compute unit.
     ///
-    /// Its arguments are each kernel's buffers; a buffer of one `u32`, which is zero before
-    /// and after; the buffer of each prefetch; each kernel's scalars; as a `U32` the number of groups
-    /// of each kernel; and the scalars of each prefetch.
+    /// Its arguments are the buffers that the members' [links](crate::Link) name; a buffer of one
+    /// `u32`, which is zero before and after; and the scalars that they name.
     pub fn build_merged(
         &self,
         lists: &[&[Member<'_>]],
         progress: Progress<'_>,
     ) -> Result<Vec<Program>> {
         let code = |list: &&[Member<'_>]| {
-            fingerprint(&list.iter().map(|it| (it.kernel.digest(), it.link)).collect_vec())
+            fingerprint(&list.iter().map(|it| (it.kernel.digest(), &it.link)).collect_vec())
         };
         let codes = lists.iter().map(code).collect_vec();
         let kept = |&code| Some((code, self.programs().get(&code)?.clone()));
@@ -87,7 +86,12 @@ impl Context {
         let (assembled, compiled): (Vec<_>, Vec<_>) =
             jobs.iter().partition(|job| job.listing.syntax == Syntax::Ptx);
         let outcomes = rayon::join(
-            || assembled.iter().try_for_each(|job| self.assemble(job).map(|()| advance(1))),
+            || {
+                assembled
+                    .par_iter()
+                    .with_max_len(1)
+                    .try_for_each(|job| self.assemble(job).map(|()| advance(1)))
+            },
             || self.load_or_compile(compiled, &advance),
         );
         outcomes.0.and(outcomes.1)?;
@@ -110,15 +114,21 @@ impl Context {
 
     fn job(&self, code: u128, members: &[Member<'_>]) -> Result<Job> {
         let listing = Listing::of_members(members, self.target(), self.device.dialect)?;
-        let source = fingerprint(&(self.options(), &listing.text));
+        let source = fingerprint(&(self.options(), self.assembler.is_some(), &listing.text));
         Ok(Job { code, source, listing, program: OnceLock::new() })
     }
 
-    /// The driver assembles one program at a time, and keeps the results in a cache of its own.
+    /// PTX that does not become a cubin goes to the driver, which has a cache of its own.
     fn assemble(&self, job: &Job) -> Result<()> {
         let text = job.listing.text.bytes().chain([0]).collect_vec();
-        let module =
-            Module::from_binary(&self.raw, &text, self.options(), &job.listing.kernels[0].name)?;
+        let cubin = |assembler: &Assembler| {
+            let assemble =
+                || assembler.assemble(&text).inspect(|it| self.cache.put(&job.source, it));
+            self.cache.get(&job.source).or_else(assemble)
+        };
+        let binary = self.assembler.as_ref().and_then(cubin).unwrap_or(text);
+        let label = &job.listing.kernels[0].name;
+        let module = Module::from_binary(&self.raw, &binary, self.options(), label)?;
         self.register(&module, &[job])
     }
 

@@ -9,7 +9,7 @@ use lru::LruCache;
 
 use crate::cache::Cache;
 use crate::device::probe;
-use crate::driver::RawContext;
+use crate::driver::{Assembler, RawContext};
 use crate::{Buffer, Device, Error, Program, Queue, Result, Staging, Turn};
 
 /// How many built kernels a context keeps for later callers.
@@ -21,6 +21,8 @@ pub struct Context {
     pub(crate) raw: RawContext,
     pub(crate) device: Device,
     pub(crate) cache: Cache,
+    /// What turns PTX into cubins, if the driver has that and takes them.
+    pub(crate) assembler: Option<Assembler>,
     /// The kernels that were asked for most recently.
     pub(crate) programs: Mutex<LruCache<u128, Program>>,
 }
@@ -49,6 +51,7 @@ impl Context {
             raw,
             device: device.clone(),
             cache: Cache::new(cache_directory, device),
+            assembler: None,
             programs: Mutex::new(LruCache::sparse(KEPT)),
         };
         probe::drop_false_claims(&mut context)?;

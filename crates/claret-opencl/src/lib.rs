@@ -34,7 +34,7 @@ pub use build::Progress;
 pub use cache::{CacheUsage, KernelCache};
 pub use codegen::c::{legal, print};
 pub use codegen::dialect::{Dialect, Language, SubGroups};
-pub use codegen::member::{Link, Member};
+pub use codegen::member::{Link, Member, PrefetchArguments};
 pub use codegen::{Listing, Syntax};
 pub use context::Context;
 pub use device::profile::Profile;

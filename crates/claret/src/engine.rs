@@ -51,8 +51,13 @@ impl Engine {
         let device = device.configured(options.threads, options.cache_dir.as_ref())?;
         let compiler = Compiler::new(source, device.target(), options.settings(&device)?, options)?;
         // Opening takes long, and nearly always shows that the device can do what it claims.
-        let (opened, compiled) =
-            beside(|| runtime::open(&device, options), || compiler.compile_ahead())?;
+        // Elsewhere, weights go from their files straight into their packed form.
+        let reads_first = device.has_own_memory();
+        let get_ahead = || {
+            compiler.compile_ahead()?;
+            if reads_first { compiler.source().leave_files() } else { Ok(()) }
+        };
+        let (opened, compiled) = beside(|| runtime::open(&device, options), get_ahead)?;
         let Opened { runtime, target } = compiled.and(opened)?;
         let mut state = State {
             runtime,
@@ -80,7 +85,7 @@ impl Engine {
                 Some(first) => runtime.take_over_weights(&first)?,
                 None => {}
             }
-            compiler.source().leave_files()
+            if reads_first { Ok(()) } else { compiler.source().leave_files() }
         })?;
         Ok(engine)
     }
@@ -141,6 +146,7 @@ impl Engine {
         let outcome = self.attempt(wanted, |compiler, runtime| {
             let mut runner = runtime.runner()?;
             Run::new(compiler, &mut *runner, &self.rng, demand, &*self.options.interrupt)
+                .anticipating_on(runtime)
                 .model(inputs)
         })?;
         lock(&self.state).latest = outcome.used;

@@ -33,6 +33,22 @@ pub struct RowReader {
     columns: usize,
 }
 
+/// A matrix whose rows are runs of bytes, each of which gives a few neighbouring elements.
+pub struct ByteRows<'a> {
+    bytes: &'a [u8],
+    at: &'a Separable,
+    length: usize,
+    /// For each value of a byte, its elements.
+    pub elements: [Vec<u32>; 256],
+}
+
+impl ByteRows<'_> {
+    /// The bytes of `row`.
+    pub fn row(&self, row: usize) -> &[u8] {
+        &self.bytes[(self.at.rows[row] + self.at.columns[0]) as usize..][..self.length]
+    }
+}
+
 /// Sets the coordinates of `axes` to their row-major `position`.
 pub(super) fn set_coords(coords: &mut [i64], axes: &[Var], mut position: usize) {
     for axis in axes.iter().rev() {
@@ -124,6 +140,49 @@ impl RowReader {
 
     /// The bits of each element of `row`. Small integers are extended to 32 bits.
     pub fn read<'s>(&self, row: usize, scratch: &'s mut [Vec<u32>]) -> &'s [u32] {
+        self.evaluate(row, scratch, |values, bytes, dtype, at| {
+            load(values, bytes, dtype, at.rows[row], &at.columns)
+        })
+    }
+
+    /// The matrix as bytes, if each element follows from one byte and its place among the `per_byte`
+    /// that share that.
+    pub fn by_bytes(&self, per_byte: usize) -> Option<ByteRows<'_>> {
+        let loads = self.steps.iter().filter_map(|step| match step {
+            Step::Load { bytes, dtype, at } => Some((bytes, dtype, at)),
+            _ => None,
+        });
+        let (bytes, dtype, at) = loads.exactly_one().ok()?;
+        let is_dense = |(column, &offset)| offset == at.columns[0] + (column / per_byte) as i64;
+        let repeats = |step: &Step| match step {
+            Step::Index(Separable { rows, columns }) => {
+                rows.iter().all(|&it| it == 0) && columns.chunks(per_byte).all_equal()
+            }
+            _ => true,
+        };
+        let applies = dtype.size() == 1
+            && !at.rows.is_empty()
+            && self.columns > 0
+            && self.columns.is_multiple_of(per_byte)
+            && at.columns.iter().enumerate().all(is_dense)
+            && self.steps.iter().all(repeats);
+        let mut scratch = vec![vec![0; per_byte]; self.steps.len()];
+        let elements_of = |byte: usize| {
+            let load_byte = |values: &mut [u32], _: &[u8], dtype: DType, _: &Separable| {
+                load(values, &[byte as u8], dtype, 0, &vec![0; per_byte])
+            };
+            self.evaluate(0, &mut scratch, load_byte).to_vec()
+        };
+        let length = self.columns / per_byte;
+        applies.then(|| ByteRows { bytes, at, length, elements: std::array::from_fn(elements_of) })
+    }
+
+    fn evaluate<'s>(
+        &self,
+        row: usize,
+        scratch: &'s mut [Vec<u32>],
+        load: impl Fn(&mut [u32], &[u8], DType, &Separable),
+    ) -> &'s [u32] {
         for (number, step) in self.steps.iter().enumerate() {
             let (earlier, rest) = scratch.split_at_mut(number);
             let values = &mut rest[0][..];
@@ -132,9 +191,7 @@ impl RowReader {
                 Step::Index(index) => {
                     fill(values, &index.columns, |at| (index.rows[row] + at) as u32)
                 }
-                Step::Load { bytes, dtype, at } => {
-                    load(values, bytes, *dtype, at.rows[row], &at.columns)
-                }
+                Step::Load { bytes, dtype, at } => load(values, bytes, *dtype, at),
                 Step::Apply(part, operands) => {
                     apply(values, part, &operands.iter().map(|&it| &earlier[it][..]).collect_vec());
                 }
@@ -156,6 +213,9 @@ fn load(values: &mut [u32], bytes: &[u8], dtype: DType, start: i64, offsets: &[i
     match dtype.size() {
         1 if dtype == DType::I8 => fill(values, offsets, |it| bytes[at(it)] as i8 as u32),
         1 => fill(values, offsets, |it| bytes[at(it)].into()),
+        2 if dtype.is_half() => {
+            fill(values, offsets, |it| u16::from_le_bytes(bytes.as_chunks().0[at(it)]).into())
+        }
         2 => fill(values, offsets, |it| {
             word(Scalar::from_bits(dtype, u16::from_le_bytes(bytes.as_chunks().0[at(it)]).into()))
         }),
@@ -176,6 +236,10 @@ fn apply(values: &mut [u32], part: &Expr, operands: &[&[u32]]) {
     match part.kind() {
         Kind::Cast(from) if is_word && from.dtype().is_int() => {
             return values.copy_from_slice(operands[0]);
+        }
+        Kind::Cast(from) if from.dtype() == DType::F16 && part.dtype() == DType::F32 => {
+            let widened = |bits: u32| half::f16::from_bits(bits as u16).to_f32().to_bits();
+            return fill(values, operands[0], widened);
         }
         Kind::Binary(BinaryOp::And, ..) if is_word => return each(values, operands, |a, b| a & b),
         Kind::Binary(BinaryOp::Add, ..) if is_word => {

@@ -77,7 +77,9 @@ impl Table {
             Some(value.as_constant()?.to_f64() as f32)
         };
         let meanings = match load.dtype() {
-            DType::U8 | DType::I8 => Some((0..256).map(meaning).collect::<Option<_>>()?),
+            DType::U8 | DType::I8 | DType::Narrow(_) => {
+                Some((0..256).map(meaning).collect::<Option<_>>()?)
+            }
             dtype if dtype.is_float() && b.without_float_casts() == load => None,
             _ => return None,
         };

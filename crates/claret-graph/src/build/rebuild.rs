@@ -1,7 +1,7 @@
 //! Builds a graph again, node by node, for the passes that add nodes in the midst of it.
 
 use crate::opaque::Opaque;
-use crate::{Attention, Expr, Graph, Kind, Node, Op, Tensor};
+use crate::{Expr, Graph, Kind, Node, Op, Tensor};
 
 impl Op {
     /// The same primitive, with each of its expressions passed through `edit`.
@@ -21,12 +21,7 @@ impl Op {
             Self::Contract { axes, a, b } => {
                 Self::Contract { axes: axes.clone(), a: edit(a), b: edit(b) }
             }
-            Self::Attention(attention) => {
-                let [query, key, value, score] = attention.exprs().map(edit);
-                Self::Attention(
-                    Attention { query, key, value, score, ..(**attention).clone() }.into(),
-                )
-            }
+            Self::Attention(attention) => Self::Attention(attention.map(edit).into()),
             Self::Opaque { opaque, result } => {
                 let inputs = opaque.inputs.iter().map(edit).collect();
                 Self::Opaque {

@@ -112,7 +112,10 @@ impl fmt::Display for Op {
             Self::Contract { axes, a, b } => write!(f, "contract {axes} {a} * {b}"),
             Self::Attention(it) => {
                 let (axes, query, key, value) = (&it.axes, &it.query, &it.key, &it.value);
-                write!(f, "attention {axes} r0 = {query} * {key}; softmax({}) * {value}", it.score)
+                let sink =
+                    if it.has_sink() { format!(", sink {}", it.sink) } else { String::new() };
+                let score = &it.score;
+                write!(f, "attention {axes} r0 = {query} * {key}; softmax({score}{sink}) * {value}")
             }
         }
     }

@@ -91,13 +91,26 @@ pub struct Attention {
     pub value: Expr,
     /// Scales and masks a dot product, which is [`Kind::Result`](crate::Kind::Result) 0.
     pub score: Expr,
+    /// The score of an attention sink: one more key, whose value is zero. Minus infinity if there is none.
+    pub sink: Expr,
     pub zero_rows: ZeroRows,
 }
 
 impl Attention {
-    /// The query, the key, the value and the score.
-    pub fn exprs(&self) -> [&Expr; 4] {
-        [&self.query, &self.key, &self.value, &self.score]
+    /// The query, the key, the value, the score and the sink.
+    pub fn exprs(&self) -> [&Expr; 5] {
+        [&self.query, &self.key, &self.value, &self.score, &self.sink]
+    }
+
+    /// The same, with each of those passed through `edit`.
+    pub fn map(&self, edit: impl FnMut(&Expr) -> Expr) -> Self {
+        let [query, key, value, score, sink] = self.exprs().map(edit);
+        Self { query, key, value, score, sink, ..self.clone() }
+    }
+
+    /// Whether a sink takes a share of the weights.
+    pub fn has_sink(&self) -> bool {
+        self.sink != self.sink.literal(f64::NEG_INFINITY)
     }
 
     /// The features of a head, if they are constant.

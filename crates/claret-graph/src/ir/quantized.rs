@@ -34,11 +34,13 @@ impl Format {
         Self { levels: Some(levels.clone()), ..Self::integers(levels.len().ilog2(), 0) }
     }
 
-    /// The format whose codes are the values of `dtype`, if that is an integer of at most 8 bits.
+    /// The format whose codes are the values of `dtype`, if that is an integer of at most 8 bits or an
+    /// 8-bit float.
     fn of(dtype: DType) -> Option<Self> {
         match dtype {
             DType::U8 => Some(Self::integers(8, 0)),
             DType::I8 => Some(Self::integers(8, -128)),
+            DType::Narrow(narrow) if narrow.is_float8() => Some(Self::integers(8, 0)),
             DType::Narrow(narrow) => Some(Self::integers(narrow.bits(), narrow.int_range()?.0)),
             _ => None,
         }
@@ -50,7 +52,7 @@ impl Format {
 pub struct Quantized {
     /// What the code is like.
     pub format: Format,
-    /// An integer, in the format's range.
+    /// An integer in the format's range, or an 8-bit float.
     pub code: Expr,
     /// An `F32` or an `I32`, as is the number.
     pub zero: Expr,
@@ -77,10 +79,10 @@ impl Quantized {
     }
 
     /// `(code - zero) * scale`, where the code's type says what its format is. One that has none, such
-    /// as `I32` or an 8-bit float, is left to plain arithmetic.
+    /// as `I32` or a 4-bit float, is left to plain arithmetic.
     pub fn linear(code: &Expr, zero: Expr, scale: Expr) -> Expr {
         match Format::of(code.dtype()).filter(|_| zero.dtype() != DType::F64) {
-            Some(format) if code.dtype().is_narrow() => {
+            Some(format) if code.dtype().is_narrow() && format.bits < 8 => {
                 Self::new(format, code.cast(DType::I32), zero, scale).into()
             }
             Some(format) => Self::new(format, code.clone(), zero, scale).into(),
@@ -97,6 +99,11 @@ impl Quantized {
     pub fn map(&self, edit: impl FnMut(&Expr) -> Expr) -> Self {
         let [code, zero, scale, offset] = self.parts().map(edit);
         Self { format: self.format.clone(), code, zero, scale, offset }
+    }
+
+    /// Whether its levels are the integers that its codes are.
+    pub fn is_uniform(&self) -> bool {
+        self.format.levels.is_none() && self.code.dtype().is_int()
     }
 
     /// Whether the offset is anything but zero.

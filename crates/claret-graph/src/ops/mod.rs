@@ -29,6 +29,7 @@ pub use gather::{gather, gather_elements, gather_nd};
 pub use movement::{Padding, concat, expand, narrow, pad, reshape, slice, transpose};
 pub use normalize::{
     Normalized, inverse_rms, layer_norm, log_softmax, normalize, rms_norm, softmax,
+    softmax_with_sink,
 };
 pub use recurrent::{Cell, Phase, Recurrence, recurrent};
 pub use reduce::{Reduced, Tie, arg_reduce, mean, reduce};

@@ -21,6 +21,18 @@ pub fn softmax(graph: &mut Graph, x: Tensor, axes: &[usize]) -> Result {
     Ok(cast(graph, result, graph[x].dtype))
 }
 
+/// [`softmax`] beside one more score, `sink`, which broadcasts to `x`. It takes its share of the
+/// total, and is then left out.
+pub fn softmax_with_sink(graph: &mut Graph, x: Tensor, sink: Tensor, axes: &[usize]) -> Result {
+    let [max, exp] = exponentials(graph, x, axes)?;
+    let sum = reduce(graph, BinaryOp::Add, exp, axes, Reduced::Kept)?;
+    let dtype = graph[x].dtype;
+    zip(graph, [exp, sum, max, sink], |[exp, sum, max, sink]| {
+        let sunk = (sink.cast(max.dtype()) - max).unary(UnaryOp::Exp);
+        (exp / (sum + sunk)).cast(dtype)
+    })
+}
+
 /// The logarithm of [`softmax`]. The terms that are 1 are summed apart, so that they do not swamp
 /// the others where the result is nearly 0.
 pub fn log_softmax(graph: &mut Graph, x: Tensor, axes: &[usize]) -> Result {

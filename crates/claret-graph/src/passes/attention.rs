@@ -38,6 +38,7 @@ struct Matcher<'a> {
 /// What a softmax is taken of, and which of its rows are then made zero.
 struct Softmax {
     score: Expr,
+    sink: Expr,
     zero_rows: ZeroRows,
 }
 
@@ -61,7 +62,7 @@ impl Matcher<'_> {
         let node = &self.graph[tensor];
         let Op::Contract { axes, a: weights, b: value } = &node.op else { return None };
         let [keys] = &axes.k[..] else { return None };
-        let Softmax { score, zero_rows } = self.softmax(weights, keys)?;
+        let Softmax { score, sink, zero_rows } = self.softmax(weights, keys)?;
         let dot = score.reads().into_iter().find_map(|read| self.dot_product(read, keys))?;
         let Scaled { rest: query, factor: query_scale } = self.split_scale(dot.query);
         let Scaled { rest: key, factor: key_scale } = self.split_scale(dot.key);
@@ -78,6 +79,7 @@ impl Matcher<'_> {
             key,
             value: value.clone(),
             score,
+            sink,
             zero_rows,
         })
     }
@@ -120,10 +122,27 @@ impl Matcher<'_> {
             }
             Some(_) => return None,
         };
+        let with_sink = self.without_sink(sum, max, keys).filter(|_| zero_rows == ZeroRows::Masked);
+        let (sum, sink) = with_sink.unwrap_or((sum, score.literal(f64::NEG_INFINITY)));
         let matches = self.reduced(sum, BinaryOp::Add, keys)? == *exp
             && self.reduced(max, BinaryOp::Max, keys)? == *score
             && score.dtype() == weights.dtype();
-        matches.then(|| Softmax { score: score.clone(), zero_rows })
+        matches.then(|| Softmax { score: score.clone(), sink, zero_rows })
+    }
+
+    /// The `sum` and the `sink`, if `total` is `sum + exp(sink - max)`.
+    fn without_sink<'e>(
+        &self,
+        total: &'e Expr,
+        max: &Expr,
+        keys: &Var,
+    ) -> Option<(&'e Expr, Expr)> {
+        let Kind::Binary(BinaryOp::Add, sum, weight) = total.kind() else { return None };
+        let Kind::Unary(UnaryOp::Exp, shifted) = weight.kind() else { return None };
+        let Kind::Binary(BinaryOp::Sub, sink, own_max) = shifted.kind() else { return None };
+        let mut sources = sink.reads().into_iter().filter_map(Expr::source);
+        let is_apart = !sink.uses(keys) && !sources.any(|source| self.scored[source.index()]);
+        (own_max == max && is_apart).then(|| (sum, sink.clone()))
     }
 
     /// If `read` loads a reduction by `op` along the whole of `keys`: what was reduced.

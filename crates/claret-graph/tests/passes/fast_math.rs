@@ -38,6 +38,14 @@ fn one_plus_erf_becomes_a_polynomial_on_a_gpu() {
 }
 
 #[test]
+fn halves_take_a_shorter_polynomial_and_no_division() {
+    let formula: Formula = |x| gelu_core(&x / x.literal(2.0));
+    let text = stored(&Target::plain_gpu(), Pass::FastMath, DType::F16, formula);
+    assert_eq!(text.matches("mul_add").count(), 4, "{text}");
+    assert!(!text.contains("div") && !text.contains("erf"), "{text}");
+}
+
+#[test]
 fn everything_else_keeps_its_rounding() {
     let gpu = Target::plain_gpu();
     let cpu = Target::cpu(8);

@@ -48,7 +48,7 @@ impl EmulatedUnit {
                 let register = registers[(first + element / per_register) as usize];
                 let bits = register >> (element % per_register * dtype.bits());
                 let kept = bits >> self.unit.ignored_bits << self.unit.ignored_bits;
-                let value = Scalar::from_bits(dtype, kept.into()).to_f64();
+                let value = Scalar::from_bits(self.unit.value_type(dtype), kept.into()).to_f64();
                 matrix[(at.row * depth + at.column) as usize] = value;
             }
         }
@@ -76,21 +76,21 @@ impl EmulatedUnit {
                     sum.wrapping_add(terms.iter().sum::<f64>() as i64 as u32)
                 } else {
                     terms.push(f32::from_bits(*sum).into());
-                    truncated_sum(&terms).to_bits()
+                    truncated_sum(&terms, unit.kept_bits()).to_bits()
                 };
             }
         }
     }
 }
 
-/// Sums as tensor cores do: each term keeps 25 bits below the leading bit of the largest, and the
+/// Sums as tensor cores do: each term keeps some bits below the leading bit of the largest, and the
 /// total is cut to an `f32`. Both cuts are towards zero.
-fn truncated_sum(terms: &[f64]) -> f32 {
+fn truncated_sum(terms: &[f64], kept_bits: u32) -> f32 {
     let exponent = terms.iter().map(|term| term.to_bits() >> 52 & 0x7ff).max().unwrap_or(0);
     if exponent == 0 || exponent == 0x7ff {
         return terms.iter().sum::<f64>() as f32;
     }
-    let unit = f64::from_bits((exponent - 25) << 52);
+    let unit = f64::from_bits((exponent - u64::from(kept_bits)) << 52);
     let scale = unit.recip();
     let total = terms.iter().map(|term| (term * scale) as i64).sum::<i64>() as f64 * unit;
     let nearest = total as f32;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::fragment::Bit::{Column, Row};
 use super::fragment::Fragment;
-use crate::DType;
+use crate::{DType, Narrow};
 
 /// An instruction `D = A·Bᵀ + C`, whose operands are spread over a sub-group.
 ///
@@ -25,6 +25,8 @@ pub struct UnitRecord {
     pub a_type: DType,
     /// The element type of `B`, which is of the same size.
     pub b_type: DType,
+    /// The 8-bit float that the elements of both are the codes of, if they are.
+    pub encoding: Option<Narrow>,
     /// The element type of `C` and `D`: `F32` or `I32`.
     pub sum_type: DType,
     /// The low bits of each element of `A` and `B` that are taken as zero.
@@ -57,6 +59,7 @@ const fn nvidia_halves(name: &'static str, dtype: DType) -> UnitRecord {
         name,
         a_type: dtype,
         b_type: dtype,
+        encoding: None,
         sum_type: DType::F32,
         ignored_bits: 0,
         a: Fragment::new(
@@ -74,6 +77,7 @@ const NVIDIA_TF32: UnitRecord = UnitRecord {
     name: "tf32",
     a_type: DType::F32,
     b_type: DType::F32,
+    encoding: None,
     sum_type: DType::F32,
     ignored_bits: 13,
     a: Fragment::new(&[Column(0), Column(1), Row(0), Row(1), Row(2)], &[Row(3), Column(2)]),
@@ -83,24 +87,30 @@ const NVIDIA_TF32: UnitRecord = UnitRecord {
     warp_group_rate: Some(1250),
 };
 
-const NVIDIA_BYTES: UnitRecord = UnitRecord {
-    name: "int8",
-    a_type: DType::U8,
-    b_type: DType::I8,
-    sum_type: DType::I32,
-    ignored_bits: 0,
-    a: Fragment::new(
-        &[Column(2), Column(3), Row(0), Row(1), Row(2)],
-        &[Column(0), Column(1), Row(3), Column(4)],
-    ),
-    b: Fragment::new(
-        &[Column(2), Column(3), Row(0), Row(1), Row(2)],
-        &[Column(0), Column(1), Column(4)],
-    ),
-    c: NVIDIA_SUMS,
-    rate: 2230,
-    warp_group_rate: Some(5000),
-};
+const NVIDIA_BYTES: UnitRecord = nvidia_bytes("int8", None);
+const NVIDIA_E4M3: UnitRecord = nvidia_bytes("e4m3", Some(Narrow::F8E4M3Fn));
+
+const fn nvidia_bytes(name: &'static str, encoding: Option<Narrow>) -> UnitRecord {
+    UnitRecord {
+        name,
+        a_type: DType::U8,
+        b_type: DType::I8,
+        encoding,
+        sum_type: if encoding.is_some() { DType::F32 } else { DType::I32 },
+        ignored_bits: 0,
+        a: Fragment::new(
+            &[Column(2), Column(3), Row(0), Row(1), Row(2)],
+            &[Column(0), Column(1), Row(3), Column(4)],
+        ),
+        b: Fragment::new(
+            &[Column(2), Column(3), Row(0), Row(1), Row(2)],
+            &[Column(0), Column(1), Column(4)],
+        ),
+        c: NVIDIA_SUMS,
+        rate: if encoding.is_some() { 1115 } else { 2230 },
+        warp_group_rate: Some(5000),
+    }
+}
 
 impl MatrixUnit {
     /// NVIDIA's `mma.m16n8k16` on halves.
@@ -111,9 +121,16 @@ impl MatrixUnit {
     pub const NVIDIA_BF16: Self = Self(&NVIDIA_BF16);
     /// NVIDIA's `mma.m16n8k32` on unsigned and signed bytes.
     pub const NVIDIA_BYTES: Self = Self(&NVIDIA_BYTES);
+    /// NVIDIA's `mma.m16n8k32` on 8-bit floats with four bits of exponent.
+    pub const NVIDIA_E4M3: Self = Self(&NVIDIA_E4M3);
     /// The units that a printer can spell.
-    pub const BUILT_IN: &[Self] =
-        &[Self::NVIDIA_TF32, Self::NVIDIA_F16, Self::NVIDIA_BF16, Self::NVIDIA_BYTES];
+    pub const BUILT_IN: &[Self] = &[
+        Self::NVIDIA_TF32,
+        Self::NVIDIA_F16,
+        Self::NVIDIA_BF16,
+        Self::NVIDIA_BYTES,
+        Self::NVIDIA_E4M3,
+    ];
 }
 
 impl UnitRecord {
@@ -135,6 +152,16 @@ impl UnitRecord {
     /// The length of each sum.
     pub fn depth(&self) -> u32 {
         self.a.columns()
+    }
+
+    /// What an element of `A` or `B` that is held as a `dtype` is a value of.
+    pub fn value_type(&self, dtype: DType) -> DType {
+        self.encoding.map_or(dtype, DType::Narrow)
+    }
+
+    /// The bits below the leading bit of the largest term that a sum of floats keeps.
+    pub fn kept_bits(&self) -> u32 {
+        if self.encoding.is_some() { 13 } else { 25 }
     }
 
     /// The elements of `A` or `B` in one register.

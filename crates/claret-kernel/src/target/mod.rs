@@ -219,7 +219,12 @@ impl Target {
 
     /// Whether a microkernel or a matrix unit multiplies `U8` by `I8`.
     pub fn multiplies_bytes(&self) -> bool {
-        self.byte_panels || self.matrix_units.iter().any(|unit| unit.a_type.is_int())
+        self.byte_panels || self.matrix_units.iter().any(|unit| unit.sum_type.is_int())
+    }
+
+    /// Whether a matrix unit takes the codes of the 8-bit float `dtype`.
+    pub fn has_unit_for(&self, dtype: crate::DType) -> bool {
+        self.matrix_units.iter().any(|unit| unit.encoding.map(crate::DType::Narrow) == Some(dtype))
     }
 
     /// The widest shuffle that is an instruction in work-groups of `group_size`; 1 if none is.

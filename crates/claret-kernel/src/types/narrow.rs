@@ -69,6 +69,11 @@ impl Narrow {
         }
     }
 
+    /// Whether it is a float of 8 bits with a sign and a fraction.
+    pub fn is_float8(self) -> bool {
+        self.bits() == 8 && self.minifloat().is_some()
+    }
+
     /// The least and the greatest value of an integer format.
     pub fn int_range(self) -> Option<(i32, i32)> {
         let count = 1 << self.bits();

@@ -7,7 +7,7 @@ use claret_kernel::UnaryOp::{Sqrt, Tanh};
 use claret_kernel::{DType, Index};
 
 use super::Lowering::{Many, One};
-use super::{Family, fit, op};
+use super::{Family, along, fit, op};
 use crate::error::{Fault, Result, ensure};
 use crate::import::node::{Node, required};
 
@@ -59,6 +59,8 @@ pub(super) fn within(score: Expr, ahead: &Expr, [before, after]: [Option<i64>; 2
 /// Scores of shape `[batch, heads, queries, keys]`, after each step so far.
 pub(super) struct Scores {
     pub steps: Vec<Tensor>,
+    /// For each head, the score of one more key whose value is zero: an attention sink.
+    pub sinks: Option<Tensor>,
     value: Tensor,
     /// The heads of queries that share a head of keys.
     sharing: Index,
@@ -90,7 +92,8 @@ impl Scores {
             0.0 => &dot * (dot.literal(1.0) / Expr::index(&q[3]).cast(dot.dtype()).unary(Sqrt)),
             scale => &dot * dot.literal(scale),
         })?;
-        let mut scores = Self { steps: vec![scaled], value, sharing: sharing.greatest(1) };
+        let mut scores =
+            Self { steps: vec![scaled], sinks: None, value, sharing: sharing.greatest(1) };
         scores.edit(graph, |_, _, score| match cap > 0.0 {
             true => (&score / score.literal(cap)).unary(Tanh) * score.literal(cap),
             false => score,
@@ -124,7 +127,13 @@ impl Scores {
     /// that is allowed no key gives zeros.
     pub fn attend(&mut self, graph: &mut Graph, may_be_empty: bool) -> Result {
         let scores = ops::widen(graph, self.last());
-        self.steps.push(ops::softmax(graph, self.last(), &[3])?);
+        self.steps.push(match self.sinks {
+            Some(sinks) => {
+                let sinks = along(graph, "the list of sinks", sinks, scores, 1)?;
+                ops::softmax_with_sink(graph, self.last(), sinks, &[3])?
+            }
+            None => ops::softmax(graph, self.last(), &[3])?,
+        });
         if may_be_empty {
             let largest = ops::reduce(graph, Max, scores, &[3], ops::Reduced::Kept)?;
             self.edit(graph, |graph, i, weight| {

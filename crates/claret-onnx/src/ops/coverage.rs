@@ -126,6 +126,9 @@ const SAMPLES: &str = "
     com.microsoft.GatherBlockQuantized | u8[1,1]; i64[1] 0; f32[1,1] |
     com.microsoft.GroupQueryAttention | f32[1,1,3];;;;; i32[1] 0; i32[] | num_heads=1 kv_num_heads=1
     com.microsoft.MatMulBnb4 com.microsoft.MatMulNBits | f32[1,16]; u8[8]; f32[1] | K=16 N=1 block_size=16 quant_type=0
+    com.microsoft.MRotaryEmbedding | f32[1,1,2]; i64[3,1,1] 0 0 0; f32[1,1]; f32[1,1] | mrope_section=[1,0,0]
+    com.microsoft.MoE | f32[1,2]; f32[1,1]; f32[1,2,2];; f32[1,2,2] |
+    com.microsoft.QMoE | f32[1,2]; f32[1,1]; u8[1,2,1]; f32[1,2];; u8[1,2,1]; f32[1,2];; u8[1,2,1]; f32[1,2] |
     com.microsoft.MultiHeadAttention | f32[1,1,1]; f32[1,1,1]; f32[1,1,1];; i32[1] | num_heads=1
     com.microsoft.NhwcMaxPool | u8[1,1,1] | kernel_shape=[1]
     com.microsoft.QAttention | u8[1,1,1]; u8[1,3]; f32[3]; f32[]; f32[]; i32[1] | num_heads=1

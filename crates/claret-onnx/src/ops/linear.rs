@@ -1,12 +1,13 @@
 //! Matrix products and convolutions.
 
-use claret_graph::{Coord, Expr, Graph, Tensor, ops};
+use claret_graph::{Expr, Graph, Tensor, ops};
 use claret_kernel::index::flatten;
 use claret_kernel::{BinaryOp, DType, Index, Scalar};
 use itertools::izip;
 
 use super::Lowering::{Many, One};
 use super::activation::sigmoid;
+use super::routing::Routes;
 use super::window::{self, AutoPad, per_axis};
 use super::{Family, along, fit, op};
 use crate::error::{Result, ensure};
@@ -138,22 +139,16 @@ fn grouped_matmul(graph: &mut Graph, node: &Node) -> Result {
     let order = if node.flag("transB", false)? { [0, 2, 1] } else { [0, 1, 2] };
     let stack = order.map(|axis| graph[weights].shape[axis].clone());
     let choices = ops::check_rank(graph, "the index tensor", picks, 2..=2)?.remove(1);
-    ops::require_shape(graph, "the index tensor", picks, &[from[0].clone(), choices.clone()])?;
+    ops::require_shape(graph, "the index tensor", picks, &[from[0].clone(), choices])?;
     let fault = || format!("cannot multiply {from:?} by {stack:?}: the inner extents differ");
     ops::require_equal(graph, &from[1], &stack[1], fault)?;
-    let shape = vec![from[0].clone(), choices, stack[2].clone()];
-    let mut sums = graph.reduce(BinaryOp::Add, shape, &from[1..], |graph, i, k| {
-        let [depth, column] = [&k[0], &i[2]].map(|at| Coord::Index(at.clone()));
-        let coords = [Coord::Data(graph.load(picks, &i[..2])), depth, column];
-        let weight = graph.gather(weights, order.map(|axis| coords[axis].clone()));
-        graph.load(x, [&i[0], &k[0]]).cast(dtype.accumulator()) * weight.cast(dtype.accumulator())
-    });
-    if let Some(bias) = node.optional(3) {
-        ops::require_shape(graph, "the bias", bias, &[stack[0].clone(), stack[2].clone()])?;
-        let bias = ops::gather(graph, bias, picks, 0)?;
-        sums = ops::zip(graph, [sums, bias], |[sum, bias]| bias.cast(sum.dtype()) + sum)?;
-    }
-    Ok(ops::cast(graph, sums, dtype))
+    let routes = Routes::new(graph, picks, &stack[0])?;
+    let rows = routes.dispatch(graph, x)?;
+    let sums = routes.multiply(graph, rows, &stack[2], node.optional(3), |graph, coords| {
+        graph.gather(weights, order.map(|axis| coords[axis].clone()))
+    })?;
+    let results = ops::cast(graph, sums, dtype);
+    routes.collect(graph, results)
 }
 
 /// A depthwise convolution over the state and then the input, and the state that is left.

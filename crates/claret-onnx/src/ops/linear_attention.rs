@@ -62,13 +62,16 @@ pub(super) fn linear_attention(graph: &mut Graph, node: &Node) -> Result<Vec<Ten
     let past = node.optional(3);
     let count = |name| required(node.count(name)?, name);
     let own_queries = count("q_num_heads")?;
-    let own_keys = count("kv_num_heads")?;
+    let shared = count("kv_num_heads")?;
     let expanded = node.int("v_num_heads")?.filter(|&it| it != 0).map(|_| count("v_num_heads"));
     let expanded = expanded.transpose()?;
-    let readers = expanded.unwrap_or(own_queries);
-    let heads = expanded.unwrap_or(own_keys);
+    let heads = expanded.unwrap_or(shared);
+    // Qwen3.5 has more heads of values than of queries and keys.
+    let readers = expanded.unwrap_or(own_queries.max(heads));
     ensure!(readers.is_multiple_of(heads), "{heads} heads cannot be shared among {readers}");
     let depth = features(graph, query)? / own_queries;
+    let key_heads = (features(graph, key)? / depth.greatest(1)).offset();
+    let own_keys = key_heads.clamp(1, shared.into()) as u32;
     let width = features(graph, value)? / heads;
     let outer = graph[query].shape[..2].to_vec();
     let rule = node.choice("update_rule", &UPDATE_RULES)?;

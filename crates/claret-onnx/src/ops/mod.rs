@@ -33,6 +33,7 @@ mod recurrent;
 mod reduce;
 mod region;
 mod resize;
+mod routing;
 mod sample;
 mod scatter;
 mod select;

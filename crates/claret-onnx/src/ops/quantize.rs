@@ -114,7 +114,10 @@ pub(super) fn dequantized(
     let scale_type = arithmetic(graph, scale)?;
     let wide = scale_type.accumulator();
     let dtype = dtype.unwrap_or(scale_type);
-    Ok(ops::zip(graph, operands, |[x, scale, zero]| {
+    // Decoded here, a constant zero point is folded, and a pass can see that it is zero.
+    let is_float8 = matches!(graph[zero].dtype, DType::Narrow(format) if format.is_float8());
+    let zero = if is_float8 { ops::cast(graph, zero, wide) } else { zero };
+    Ok(ops::zip(graph, [x, scale, zero], |[x, scale, zero]| {
         Quantized::linear(&x, zero.cast(wide), scale.cast(wide)).cast(dtype)
     })?)
 }

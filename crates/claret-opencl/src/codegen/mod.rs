@@ -9,6 +9,7 @@ use claret_kernel::{Kernel, Target};
 use itertools::Itertools;
 
 use self::dialect::Dialect;
+use self::member::Signature;
 use crate::{Error, Member, Result};
 
 /// The language of a [`Listing`].
@@ -26,8 +27,7 @@ pub struct Listing {
     pub syntax: Syntax,
     /// The kernel, or the members of a persistent kernel, as they were legalised.
     pub kernels: Vec<Kernel>,
-    /// The ranges that the members prefetch, in all.
-    pub(crate) prefetches: u32,
+    pub(crate) signature: Signature,
     /// The program.
     pub text: String,
 }
@@ -36,7 +36,7 @@ impl Listing {
     /// Prints one kernel, or several as a persistent kernel: as PTX where `dialect` allows, and
     /// otherwise as OpenCL C. They must be [valid](claret_kernel::verify) for `target`.
     pub fn new(kernels: &[&Kernel], target: &Target, dialect: Dialect) -> Result<Self> {
-        Self::of_members(&kernels.iter().copied().map_into().collect_vec(), target, dialect)
+        Self::of_members(&Member::in_turn(kernels), target, dialect)
     }
 
     /// As [`Self::new`], for members that need not each wait for the one before.
@@ -55,7 +55,8 @@ impl Listing {
         }
         let legal = c::legal(kernel, target);
         let text = c::print(&[&legal], dialect);
-        Ok(Self { syntax: Syntax::OpenClC, kernels: vec![legal], prefetches: 0, text })
+        let signature = Signature::of(&Member::in_turn(&[&legal]));
+        Ok(Self { syntax: Syntax::OpenClC, kernels: vec![legal], signature, text })
     }
 
     /// The name of its function.

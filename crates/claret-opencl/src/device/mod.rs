@@ -76,6 +76,12 @@ impl Device {
     pub fn taken_as(&self, profile: Profile) -> Self {
         describe(self.id, profile)
     }
+
+    /// This device with standard OpenCL C alone: no PTX, matrix units, sub-groups or persistent kernels.
+    pub fn portable(&self) -> Self {
+        let Capabilities { target, dialect, .. } = self.profile.standard_capabilities();
+        Self { target, dialect, ..self.clone() }
+    }
 }
 
 fn describe(id: DeviceId, profile: Profile) -> Device {
@@ -146,6 +152,16 @@ impl Profile {
 
     /// All that follows from the facts.
     pub fn capabilities(&self) -> Capabilities {
+        let mut device = self.standard_capabilities();
+        if self.is_nvidia() {
+            add_ptx(&mut device, self);
+        } else {
+            add_sub_groups(&mut device, self);
+        }
+        device
+    }
+
+    fn standard_capabilities(&self) -> Capabilities {
         let mut facts = Facts::new(self);
         let unified_memory = facts.flag(UNIFIED_MEMORY, false);
         let language = facts.language();
@@ -153,19 +169,13 @@ impl Profile {
         let rounds_to_nearest = facts.floats_have("CL_FP_ROUND_TO_NEAREST");
         // PoCL splits `vstore16` into four stores.
         let unaligned_vectors = self.is_pocl() && target.class == DeviceClass::Cpu;
-        let mut device = Capabilities {
+        Capabilities {
             target,
             dialect: Dialect { language, unaligned_vectors, ..Dialect::default() },
             unified_memory,
             rounds_to_nearest,
             assumed: facts.into_assumptions(),
-        };
-        if self.is_nvidia() {
-            add_ptx(&mut device, self);
-        } else {
-            add_sub_groups(&mut device, self);
         }
-        device
     }
 
     /// Why the device cannot be used, if it cannot.
@@ -250,6 +260,7 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
             MatrixUnit::NVIDIA_BF16,
             MatrixUnit::NVIDIA_BYTES,
         ];
+        target.matrix_units.extend((capability >= 89).then_some(MatrixUnit::NVIDIA_E4M3));
         target.load_matrix = true;
         target.paired_halves = true;
         target.persistent_items = Some(crate::codegen::ptx::WORKER_ITEMS);

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod assembler;
 mod events;
 mod foreign;
 mod launch;
@@ -17,6 +18,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 use std::{process, ptr};
 
+pub(crate) use assembler::Assembler;
 use cl3::context::{create_context, release_context};
 pub use foreign::ForeignQueue;
 pub use launch::Launch;

@@ -16,6 +16,7 @@ use claret_kernel::ir::Space;
 
 use super::platform::text;
 use super::{DeviceId, Handle, Launch, RawContext, named};
+use crate::codegen::member::Signature;
 use crate::codegen::name_of;
 use crate::codegen::ptx::WORKER_ITEMS;
 use crate::{Error, Listing, Result};
@@ -81,23 +82,18 @@ impl Module {
     /// The function that was printed for one legal kernel, or for a persistent kernel of several.
     pub(crate) fn program(&self, listing: &Listing) -> Result<Program> {
         let kernels = &listing.kernels;
-        let is_argument =
-            |space: &Space| matches!(space, Space::Global { .. } | Space::Image { .. });
-        let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers);
-        let mut function = Function {
+        let Signature { spaces, params } = listing.signature.clone();
+        let function = Function {
             module: self.clone(),
             name: CString::new(name_of(kernels)).expect("an identifier has no NUL"),
-            group_size: kernels[0].group_size,
-            spaces: buffers.map(|buffer| buffer.space).filter(is_argument).collect(),
-            params: kernels.iter().flat_map(|kernel| kernel.params.clone()).collect(),
+            group_size: if kernels.len() > 1 {
+                [WORKER_ITEMS, 1, 1]
+            } else {
+                kernels[0].group_size
+            },
+            spaces,
+            params,
         };
-        if kernels.len() > 1 {
-            function.group_size = [WORKER_ITEMS, 1, 1];
-            function.spaces.push(Space::Global { writable: true });
-            let prefetches = listing.prefetches as usize;
-            function.spaces.extend(vec![Space::Global { writable: false }; prefetches]);
-            function.params.extend(vec![DType::U32; kernels.len() + 2 * prefetches]);
-        }
         let needed = function.group_size.map(u64::from).iter().product();
         let program = Program(Arc::new(function));
         let limit = program.kernel()?.call(|kernel| {

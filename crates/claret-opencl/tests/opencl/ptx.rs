@@ -114,7 +114,7 @@ fn check_persistent_kernel(context: &Context, members: &[&Kernel]) {
     let [a, b, counter] = [LEN, LEN, 1].map(|len| context.buffer(4 * len as usize).unwrap());
     queue.write(&a, 0, &bytes(&expected)).unwrap();
     queue.write(&counter, 0, &[0; 4]).unwrap();
-    let in_turn = Vec::from_iter(members.iter().copied().map(claret_opencl::Member::from));
+    let in_turn = claret_opencl::Member::in_turn(members);
     let mut launch = context.build_merged(&[&in_turn], &|_, _| ()).unwrap()[0].launch().unwrap();
     for (at, kernel) in members.iter().enumerate() {
         launch.set_buffer(2 * at, [&a, &b][at % 2]).unwrap();

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Emitter, Lanes, Mask};
 use crate::module::Param;
 use crate::task::point::Point;
+use crate::task::{Contraction, Route};
 
 /// Values that have been computed, and are still to be stored.
 #[must_use]
@@ -199,8 +200,24 @@ impl<'e, 'k> Evaluator<'e, 'k> {
         origin: Origin,
         mask: &Mask,
     ) -> Value<'k> {
+        let operand = self.e.task.operand(tensor);
+        let coords = self.checked(coords, &operand.shape, origin, mask);
+        if operand.count().is(0) {
+            self.e.k.zero(operand.dtype)
+        } else {
+            self.load(tensor, &coords, mask)
+        }
+    }
+
+    /// `coords`, inside `shape`. One from data that is not raises the fault flag, and becomes 0.
+    fn checked(
+        &mut self,
+        coords: &[Coord],
+        shape: &[Index],
+        origin: Origin,
+        mask: &Mask,
+    ) -> Vec<Index> {
         let e = self.e;
-        let operand = e.task.operand(tensor);
         let mut all_valid = e.k.constant(true);
         let checked = |(coord, extent): (&Coord, &Index)| match coord {
             Coord::Index(at) => at.clone(),
@@ -214,16 +231,22 @@ impl<'e, 'k> Evaluator<'e, 'k> {
                 e.bind(valid.select(at, 0), extent)
             }
         };
-        let coords = coords.iter().zip(&operand.shape).map(checked).collect_vec();
+        let coords = coords.iter().zip(shape).map(checked).collect_vec();
         let fault = e.fault.expect("a task that gathers has a fault flag").at(e.k.int(0));
         e.k.when(e.test(self.lanes, mask) & !all_valid, || {
             fault.atomic(AtomicOp::Max, e.param(Param::FaultCode(0)) + i64::from(origin.0));
         });
-        if operand.count().is(0) {
-            e.k.zero(operand.dtype)
-        } else {
-            self.load(tensor, &coords, mask)
-        }
+        coords
+    }
+}
+
+impl Emitter<'_> {
+    /// The number of the matrix that `contraction` takes at position `batch` along `g`.
+    pub fn own_matrix(&self, contraction: &Contraction, batch: &Index) -> Index {
+        let Some(Route { pick, count, origin }) = &contraction.route else { return batch.clone() };
+        let pick = Coord::Data(Point::default().with(&contraction.axes.g, batch).expr(pick));
+        let mut evaluator = Evaluator::new(self, Lanes(1), &[]);
+        evaluator.checked(&[pick], &[(*count).into()], *origin, &Mask::default()).remove(0)
     }
 }
 

@@ -4,7 +4,7 @@
 use claret_graph::fuse::{Anchor, Group, Store};
 use claret_graph::{Attention, Expr, Kind, ZeroRows};
 use claret_kernel::index::Factor;
-use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
+use claret_kernel::{BinaryOp, DType, Index, Scalar, UnaryOp, Var};
 use itertools::Itertools;
 
 use super::jobs::Job;
@@ -20,6 +20,15 @@ pub(super) fn prepare(mut job: Job) -> Job {
     share_heads(attention, stores);
     job.key_range = key_range(attention);
     job
+}
+
+/// The `total` of a row's weights, which are relative to its `largest` score, with its sink's.
+pub(super) fn total_with_sink(attention: &Attention, total: &Expr, largest: &Expr) -> Expr {
+    if !attention.has_sink() {
+        return total.clone();
+    }
+    let sunk = (&attention.sink - largest).unary(UnaryOp::Exp);
+    total.binary(BinaryOp::Eq, total.literal(0.0)).select(total, total + sunk)
 }
 
 /// A row's result, from its weighted values and the total of its weights.
@@ -56,36 +65,40 @@ fn share_heads(attention: &mut Attention, stores: &mut [Store]) {
         let shared = Index::from(Var::axis(head.id(), head.extent() / members));
         let member = Var::axis(MEMBER_AXIS, members);
         let split = |var: &Var| (*var == head).then(|| &shared * members + &member);
-        let [query, key, value, score] = attention.exprs().map(|expr| expr.substitute(&split));
-        if key.uses(&member) || value.uses(&member) {
+        let mut grouped = attention.map(|expr| expr.substitute(&split));
+        if grouped.key.uses(&member) || grouped.value.uses(&member) {
             continue;
         }
         for store in stores.iter_mut() {
             store.coords = store.coords.iter().map(|at| at.substitute(&split)).collect();
             store.value = store.value.substitute(&split);
         }
-        let mut axes = attention.axes.clone();
-        axes.g.splice(position..=position, shared.as_var().cloned());
-        axes.m.push(member);
-        *attention = Attention { axes, query, key, value, score, ..attention.clone() };
+        grouped.axes.g.splice(position..=position, shared.as_var().cloned());
+        grouped.axes.m.push(member);
+        *attention = grouped;
         return;
     }
 }
 
-/// The conditions without which `score` is minus infinity.
-fn conditions(score: &Expr) -> Vec<&Expr> {
-    fn conjuncts(condition: &Expr) -> Vec<&Expr> {
-        match condition.kind() {
-            Kind::Binary(BinaryOp::And, a, b) => [conjuncts(a), conjuncts(b)].concat(),
-            _ => vec![condition],
-        }
+fn conjuncts(condition: &Expr) -> Vec<&Expr> {
+    match condition.kind() {
+        Kind::Binary(BinaryOp::And, a, b) => [conjuncts(a), conjuncts(b)].concat(),
+        _ => vec![condition],
     }
+}
+
+/// `score`, less some of the conditions without which it is minus infinity: those that `takes` takes.
+fn without_conditions(score: &Expr, takes: &mut impl FnMut(&Expr) -> bool) -> Expr {
     match score.kind() {
-        Kind::Cast(inner) if inner.dtype().is_float() => conditions(inner),
-        Kind::Select(condition, kept, shut) if *shut == shut.literal(f64::NEG_INFINITY) => {
-            [conjuncts(condition), conditions(kept)].concat()
+        Kind::Cast(inner) if inner.dtype().is_float() => {
+            without_conditions(inner, takes).cast(score.dtype())
         }
-        _ => Vec::new(),
+        Kind::Select(condition, kept, shut) if *shut == shut.literal(f64::NEG_INFINITY) => {
+            let left = conjuncts(condition).into_iter().filter(|it| !takes(it)).collect_vec();
+            let kept = without_conditions(kept, takes);
+            left.into_iter().fold(kept, |kept, condition| condition.select(kept, shut))
+        }
+        _ => score.clone(),
     }
 }
 
@@ -132,8 +145,8 @@ fn key_range(attention: &mut Attention) -> KeyRange {
     let key = attention.axes.k[0].clone();
     let mut range = KeyRange::default();
     let mut position: Option<Var> = None;
-    let slacks = conditions(&attention.score).into_iter().filter_map(Linear::slack);
-    for Linear { index, data } in slacks {
+    let mut take_as_bound = |condition: &Expr| {
+        let Some(Linear { index, data }) = Linear::slack(condition) else { return false };
         let rest = index.with(&key, 0);
         let queries = attention.axes.m.iter().filter(|axis| rest.uses(axis)).collect_vec();
         let is_monotonic = match queries[..] {
@@ -148,16 +161,21 @@ fn key_range(attention: &mut Attention) -> KeyRange {
         let is_steady = !data.any_var(|var| *var == key || attention.axes.m.contains(var))
             && !data.uses_results();
         if !is_monotonic || !is_steady {
-            continue;
+            return false;
         }
         if index == &rest + &key {
             range.starts.push(Expr::index(-rest) - data);
         } else if index == &rest - &key {
             range.ends.push(Expr::index(rest + 1) + data);
         } else {
-            continue;
+            return false;
         }
-        position = position.or(queries.first().copied().cloned());
+        position = position.take().or(queries.first().copied().cloned());
+        true
+    };
+    let score_inside = without_conditions(&attention.score, &mut take_as_bound);
+    if !range.starts.is_empty() || !range.ends.is_empty() {
+        range.score_inside = Some(score_inside);
     }
     attention.axes.m.sort_by_key(|axis| Some(axis) != position.as_ref());
     range

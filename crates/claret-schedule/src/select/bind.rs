@@ -12,16 +12,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::halves::{half_activations, stored_type};
 use super::jobs::{Job, Scratch, When};
 use super::records::CodeLayout;
+use super::routing;
 use super::siblings::Storage;
 use super::weights::Weight;
 use crate::Precision;
 use crate::module::Param;
 use crate::module::memory::Slot;
+use crate::task::KeyRange;
 use crate::task::atom::Atom;
 use crate::task::packing::Packing;
 use crate::task::records::Records;
 use crate::task::sizes::Sizes;
-use crate::task::{Accuracy, AttentionWork, Contraction, Operand, Right, Task, Work};
+use crate::task::{Accuracy, AttentionWork, Contraction, Operand, Right, Route, Task, Work};
 use crate::templates::routines;
 
 /// What a task's operand is bound to, before arenas are assigned.
@@ -183,28 +185,29 @@ impl Binder<'_> {
             true => stored_type([&attention.query, &attention.key, &attention.value]),
             false => DType::F32,
         };
-        let [query, key, value, score] = attention.exprs().map(|expr| self.expr(expr));
+        let attention = attention.map(|expr| self.expr(expr));
         let mut key_range = job.key_range.clone();
-        for bound in key_range.starts.iter_mut().chain(&mut key_range.ends) {
-            *bound = self.expr(bound);
+        let KeyRange { starts, ends, score_inside } = &mut key_range;
+        for expr in starts.iter_mut().chain(ends).chain(score_inside) {
+            *expr = self.expr(expr);
         }
         AttentionWork {
             atom: Atom::choose(self.target, self.precision, stored),
-            attention: Attention { query, key, value, score, ..attention.clone() },
+            attention,
             key_range,
             stores: self.stores(&job.groups[0]),
             piece: job.piece.clone(),
         }
     }
 
-    fn atom(&self, a: &Expr, rights: &[&Expr]) -> Atom {
+    fn atom(&self, job: &Job, a: &Expr, rights: &[&Expr]) -> Atom {
         let stored = stored_type([a].into_iter().chain(rights.iter().copied()));
-        Atom::choose(self.target, self.precision, stored)
+        Atom::choose(self.target, self.precision, job.encoding.map_or(stored, DType::Narrow))
     }
 
     fn accuracy(&self, job: &Job, a: &Expr, rights: &[&Expr]) -> Accuracy {
         let rounds_operands =
-            self.precision != Precision::F32 && self.atom(a, rights).unit().is_some();
+            self.precision != Precision::F32 && self.atom(job, a, rights).unit().is_some();
         if job.is_rounded || rounds_operands { Accuracy::Half } else { Accuracy::Single }
     }
 
@@ -218,13 +221,14 @@ impl Binder<'_> {
         let Products { a, rights, .. } = products(job).expect("the job is a product");
         // A unit takes each weight rounded to its own type.
         let may_round = self.accuracy(job, a, &rights) == Accuracy::Half;
-        let unit = self.atom(a, &rights).unit().filter(|_| may_round);
+        let unit = self.atom(job, a, &rights).unit().filter(|_| may_round);
         CodeLayout::Records(Records::new(blocks, unit))
     }
 
     /// The right operands of a job of products as one weight, if they can be packed.
     fn packed(&self, job: &Job) -> Option<Weight> {
         let Products { axes, a, rights } = products(job)?;
+        let axes = &routing::weight_axes(axes, job.route.as_ref());
         let siblings = rights.iter().copied().cloned().collect();
         if let Storage::Codes(blocks) = job.storage? {
             let layout = self.code_layout(job, blocks);
@@ -235,13 +239,13 @@ impl Binder<'_> {
             own => own,
         };
         let columns = claret_graph::fuse::volume(&axes.n).at(&[]) as u64;
-        let packing = Packing::choose(self.target, self.atom(a, &rights), columns, dtype);
+        let packing = Packing::choose(self.target, self.atom(job, a, &rights), columns, dtype);
         Some(Weight::Packed { siblings, axes: axes.clone(), packing })
     }
 
     fn contraction(&mut self, job: &Job) -> Contraction {
         let Products { axes, a, rights } = products(job).expect("the job is a product");
-        let atom = self.atom(a, &rights);
+        let atom = self.atom(job, a, &rights);
         let b = match self.packed(job) {
             Some(weight @ Weight::Packed { packing, .. }) => {
                 Right::Packed(self.weight(weight), packing)
@@ -262,9 +266,24 @@ impl Binder<'_> {
             results: job.results,
             a: self.expr(a),
             b,
+            route: job.route.as_ref().map(|route| self.route(route)),
             siblings,
             piece: job.piece.clone(),
         }
+    }
+
+    fn route(&mut self, route: &Route) -> Route {
+        Route {
+            pick: self.expr(&route.pick),
+            count: route.count,
+            origin: self.origin(route.origin),
+        }
+    }
+
+    /// The node of a gather, counted from that of the task's first.
+    fn origin(&mut self, origin: Origin) -> Origin {
+        let first = self.first_gather.get_or_insert(origin);
+        Origin(origin.0.wrapping_sub(first.0))
     }
 
     /// Adds an invocation for each launch of an opaque primitive.
@@ -314,8 +333,7 @@ impl Binder<'_> {
             let kind = match part.kind() {
                 Kind::Load(tensor, coords) => Kind::Load(self.tensor(*tensor), coords.clone()),
                 Kind::Gather(tensor, coords, origin) => {
-                    let first = self.first_gather.get_or_insert(*origin);
-                    let origin = Origin(origin.0.wrapping_sub(first.0));
+                    let origin = self.origin(*origin);
                     let packed = self.packed_tables.get(tensor);
                     match packed.and_then(|it| Some((it.clone(), it.table_coords(coords)?))) {
                         Some((weight, coords)) => Kind::Gather(self.weight(weight), coords, origin),

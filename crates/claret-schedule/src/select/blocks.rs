@@ -27,7 +27,7 @@ fn is_whole(zero: &Expr) -> bool {
 
 /// What the right operand `b` is like, if it is quantised and can be packed.
 pub(super) fn of(graph: &Graph, axes: &Axes, b: &Expr) -> Option<Blocks> {
-    let quantized = b.as_quantized().filter(|it| it.format.levels.is_none())?;
+    let quantized = b.as_quantized().filter(|it| it.is_uniform())?;
     let Quantized { format, zero, scale, offset, .. } = quantized;
     let columns = [&axes.g[..], &axes.n].concat();
     volume(&columns).as_constant().and(volume(&axes.k).as_constant())?;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use claret_graph::fuse::Group;
 use claret_graph::{Expr, Graph, Tensor};
-use claret_kernel::{BinaryOp, DType, Index, Var};
+use claret_kernel::{BinaryOp, DType, Index, Narrow, Var};
 
 use super::halves::round_results;
 use super::siblings::Storage;
 use crate::module::TensorType;
-use crate::task::KeyRange;
 use crate::task::sizes::Sizes;
+use crate::task::{KeyRange, Route};
 
 /// A condition on the sizes at which a job takes part in a run.
 #[derive(Clone)]
@@ -40,6 +40,10 @@ pub(super) struct Job {
     pub groups: Vec<Group>,
     /// How the weights of its products are kept, if they are packed.
     pub storage: Option<Storage>,
+    /// The 8-bit float whose codes the operands of its products are, if they are.
+    pub encoding: Option<Narrow>,
+    /// Which of the packed matrices its products take, if data picks them.
+    pub route: Option<Route>,
     /// How many products in turn share one epilogue, which is the last one's.
     pub results: u32,
     /// The reductions along a row whose results its products' left operand uses.
@@ -58,6 +62,8 @@ impl Job {
         Self {
             groups,
             storage: None,
+            encoding: None,
+            route: None,
             results: 1,
             statistics: Vec::new(),
             is_rounded,

@@ -14,6 +14,7 @@ pub(crate) mod plan;
 pub(crate) mod program;
 pub(crate) mod recipes;
 mod records;
+mod routing;
 mod siblings;
 mod split;
 #[cfg(test)]

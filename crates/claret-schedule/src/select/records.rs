@@ -1,7 +1,7 @@
 //! Packs quantised weights into records: a GPU's [`Records`], or a CPU's strips of [`Blocks`].
 
 use claret_graph::fuse::volume;
-use claret_graph::{Axes, Expr, Graph, RowReader};
+use claret_graph::{Axes, ByteRows, Expr, Graph, RowReader};
 use claret_kernel::ir::{BitPlace, Blocks};
 use claret_kernel::{DType, Index, Scalar};
 use itertools::{Itertools, iproduct};
@@ -112,18 +112,57 @@ fn columns_of(records: Records) -> Vec<Column> {
 
 /// Puts a column's `values` in their `places` in each of a strip's records of so many `words`.
 #[inline]
-fn deal(
+fn deal<T: Copy>(
     strip: &mut [[u8; 4]],
     words: usize,
     places: &[BitPlace],
-    values: &[u32],
-    encode: impl Fn(u32) -> u32,
+    values: &[T],
+    encode: impl Fn(T) -> u32,
 ) {
     for (record, values) in strip.chunks_exact_mut(words).zip(values.chunks(places.len())) {
         for (place, &value) in places.iter().zip(values) {
             let word = &mut record[place.word as usize];
             *word = (u32::from_le_bytes(*word) | encode(value) << place.shift).to_le_bytes();
         }
+    }
+}
+
+/// Deals out all the codes of a file's byte at once, where they go to one word and lie alike in each.
+struct ByteDealer<'a> {
+    rows: ByteRows<'a>,
+    /// For each value of a byte, its codes as they lie in a word.
+    spread: [u32; 256],
+    /// For each column of a strip, the place of each byte's first code.
+    places: Vec<Vec<BitPlace>>,
+}
+
+impl<'a> ByteDealer<'a> {
+    fn new(codes: &'a RowReader, bits: u32, columns: &[Column]) -> Option<Self> {
+        let per_byte = (8 / bits) as usize;
+        let distances = |places: &[BitPlace]| {
+            let first = places[0];
+            let distance =
+                |it: &BitPlace| it.shift.checked_sub(first.shift).filter(|_| it.word == first.word);
+            places.iter().map(distance).collect::<Option<Vec<_>>>()
+        };
+        let all_bytes = columns.iter().flat_map(|column| column.codes.chunks(per_byte));
+        let distances = all_bytes.map(distances).all_equal_value().ok()??;
+        let rows = codes.by_bytes(per_byte)?;
+        let spread = |codes: &Vec<u32>| {
+            codes.iter().zip(&distances).fold(0, |word, (code, distance)| word | code << distance)
+        };
+        let firsts = |column: &Column| column.codes.iter().copied().step_by(per_byte).collect();
+        Some(Self {
+            spread: rows.elements.each_ref().map(spread),
+            places: columns.iter().map(firsts).collect(),
+            rows,
+        })
+    }
+
+    /// Puts the codes of `row` in the `column` of a `strip` whose records have so many `words`.
+    fn deal(&self, strip: &mut [[u8; 4]], words: usize, column: usize, row: usize) {
+        let spread = |byte: u8| self.spread[usize::from(byte)];
+        deal(strip, words, &self.places[column], self.rows.row(row), spread);
     }
 }
 
@@ -137,11 +176,14 @@ pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, byt
     };
     let codes = reader(&stored.code, 1);
     let numbers = stored.numbers.iter().map(|part| reader(part, blocks.length)).collect_vec();
-    let as_scale_type = |bits: u32| {
-        Scalar::from_bits(DType::F32, bits.into()).cast(blocks.scale_type).bits() as u32
+    let as_scale_type = |bits: u32| match blocks.scale_type {
+        DType::F32 => bits,
+        DType::F16 => half::f16::from_f32(f32::from_bits(bits)).to_bits().into(),
+        other => Scalar::from_bits(DType::F32, bits.into()).cast(other).bits() as u32,
     };
 
     let columns = layout.columns();
+    let by_bytes = ByteDealer::new(&codes, blocks.bits, &columns);
     let record = layout.extents();
     let all_columns = volume(&axes.n).offset() as usize;
     let strips = all_columns.div_ceil(columns.len());
@@ -153,7 +195,10 @@ pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, byt
         let first = number % strips * columns.len();
         for (n, column) in (first..all_columns).zip(&columns) {
             let row = number / strips * all_columns + n;
-            deal(strip, words, &column.codes, codes.read(row, code_scratch), |code| code);
+            match &by_bytes {
+                Some(dealer) => dealer.deal(strip, words, n - first, row),
+                None => deal(strip, words, &column.codes, codes.read(row, code_scratch), |it| it),
+            }
             for ((reader, scratch), places) in
                 numbers.iter().zip(&mut *number_scratch).zip(&column.numbers)
             {

@@ -9,6 +9,8 @@ use claret_kernel::{DType, DeviceClass, Target};
 use super::blocks;
 use super::halves::round_results;
 use super::jobs::Job;
+use super::routing;
+use crate::task::Route;
 
 /// How a product's constant right operand is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +22,14 @@ pub(super) enum Storage {
 }
 
 /// How the weights of `group` are kept, if it is a product whose weights can be packed.
-fn storage(graph: &Graph, group: &Group, target: &Target) -> Option<Storage> {
+fn storage(
+    graph: &Graph,
+    group: &Group,
+    route: Option<&Route>,
+    target: &Target,
+) -> Option<Storage> {
     let Anchor::Contract { axes, b, .. } = &group.anchor else { return None };
+    let axes = &routing::weight_axes(axes, route);
     Matrices::sizes(graph, b, axes)?;
     if b.is_view() || b.dtype() == DType::I8 {
         return Some(Storage::Values);
@@ -30,6 +38,42 @@ fn storage(graph: &Graph, group: &Group, target: &Target) -> Option<Storage> {
     let may_be_exact = matches!(b.kind(), Kind::Dequantize(_)) || round_results(&group.stores);
     let decodes = target.class != DeviceClass::Cpu || target.panel.is_some();
     blocks::of(graph, axes, b).filter(|_| may_be_exact && decodes).map(Storage::Codes)
+}
+
+/// The bits of `operand` as a `dtype`, with its padding still outermost.
+fn retyped(operand: &Expr, dtype: DType) -> Expr {
+    match operand.kind() {
+        Kind::Guard(conditions, inside, fill) => {
+            Expr::guard(conditions.clone(), retyped(inside, dtype), fill.bitcast(dtype))
+        }
+        // That is what its buffer holds, so it can be copied.
+        Kind::Load(..) if dtype == operand.dtype().carrier() => {
+            Expr::new(dtype, operand.kind().clone())
+        }
+        _ => operand.bitcast(dtype),
+    }
+}
+
+/// The job of `group` alone. Kernels take 8-bit floats as they do the bytes of integers.
+fn own_job(graph: &Graph, group: &Group, target: &Target) -> Job {
+    if let Anchor::Contract { axes, a, b } = &group.anchor
+        && let DType::Narrow(format) = a.dtype()
+    {
+        let anchor = Anchor::Contract {
+            axes: axes.clone(),
+            a: retyped(a, DType::U8),
+            b: retyped(b, DType::I8),
+        };
+        let job = own_job(graph, &Group { anchor, ..group.clone() }, target);
+        return Job { encoding: Some(format), ..job };
+    }
+    let packed = |group: Group, route: Option<Route>| {
+        let storage = storage(graph, &group, route.as_ref(), target)?;
+        Some(Job { storage: Some(storage), route, ..Job::new(vec![group]) })
+    };
+    let (own, route) = routing::find(graph, group).unzip();
+    packed(own.unwrap_or_else(|| group.clone()), route)
+        .unwrap_or_else(|| Job::new(vec![group.clone()]))
 }
 
 /// The axes and the left operand of a product.
@@ -116,7 +160,11 @@ impl Merger<'_> {
         let is_alike =
             left_side(&job.groups[0])? == left_side(group)? && job.storage? == next.storage?;
         let all_tensors: usize = job.groups.iter().chain([group]).map(tensors).sum();
-        if !is_alike || job.results > 1 || all_tensors > self.most_tensors {
+        if !is_alike
+            || job.route != next.route
+            || job.results > 1
+            || all_tensors > self.most_tensors
+        {
             return None;
         }
 
@@ -143,8 +191,7 @@ pub(super) fn jobs(fused: &Fused, target: &Target, most_tensors: usize) -> Vec<J
     let merger = Merger { fused, target, most_tensors };
     let mut jobs: Vec<Job> = Vec::new();
     for group in &fused.groups {
-        let next =
-            Job { storage: storage(&fused.graph, group, target), ..Job::new(vec![group.clone()]) };
+        let next = own_job(&fused.graph, group, target);
         let merge = |job: &mut Job| {
             merger.merge_products(job, &next).or_else(|| merger.merge_reductions(job, &next))
         };

@@ -7,10 +7,11 @@
 
 use claret_graph::fuse::{Anchor, Group, Rows, Store, extents, volume};
 use claret_graph::{Attention, Axes, Expr, Kind, identity};
-use claret_kernel::{BinaryOp, DType, Index, Target, UnaryOp, Var};
+use claret_kernel::{BinaryOp, DType, DeviceClass, Index, Target, UnaryOp, Var};
 use itertools::Itertools;
 
-use super::attention::weighted_mean;
+use super::attention::{total_with_sink, weighted_mean};
+use super::halves::stored_type;
 use super::jobs::{Job, Scratch, When};
 use crate::templates::gemv;
 
@@ -31,13 +32,20 @@ const ACROSS_MEMORY: Rule =
 const PRODUCT: Rule =
     Rule { most_results_per_core: 128, least_length: 1 << 14, piece_length: 1024 };
 const MOST_PRODUCT_PIECES: i64 = 256;
+/// The rows and the columns of a tile that keeps a warp-group product busy.
+const LARGE_TILE_SIDE: i64 = 128;
+/// Halving a shorter sum gains less than adding the halves costs.
+const LEAST_HALVED_LENGTH: i64 = 8192;
 /// A device with fewer cores counts as having this many, since each takes several groups.
 const LEAST_CORES: u32 = 8;
 
 /// Keys are cut only for as many queries as one atom has rows, as in decoding.
 const MOST_QUERIES: i64 = 16;
-const LEAST_KEYS: i64 = 513;
+/// The keys in a piece. They are cut once there are more than a few pieces.
 const PIECE_KEYS: i64 = 128;
+const MOST_UNCUT_PIECES: i64 = 4;
+/// A GPU with no matrix unit takes as long over this many.
+const PLAIN_PIECE_KEYS: i64 = 32;
 
 /// How often the sum of a reduction's pieces may be cut again.
 const MOST_ROUNDS: usize = 2;
@@ -100,16 +108,16 @@ impl Splitter<'_> {
         vec![length - rule.least_length, -results + rule.most_results_per_core * cores]
     }
 
-    /// The jobs that `cut` gives where all `conditions` are zero or more, and `whole` elsewhere.
+    /// The jobs that `cut` gives where all `conditions` are zero or more, and that `whole` gives elsewhere.
     fn either(
         &mut self,
         conditions: Vec<Index>,
-        whole: Job,
+        whole: impl FnOnce(&mut Self) -> Vec<Job>,
         cut: impl FnOnce(&mut Self) -> Vec<Job>,
     ) -> Vec<Job> {
         let when = |expected| When { conditions: conditions.clone().into(), expected };
         if when(true).is_impossible() {
-            return vec![whole];
+            return whole(self);
         }
         let only_if = |expected: bool, mut job: Job| {
             job.when.insert(0, when(expected));
@@ -117,7 +125,7 @@ impl Splitter<'_> {
         };
         let mut jobs = cut(self).into_iter().map(|job| only_if(true, job)).collect_vec();
         if !when(false).is_impossible() {
-            jobs.push(only_if(false, whole));
+            jobs.extend(whole(self).into_iter().map(|job| only_if(false, job)));
         }
         jobs
     }
@@ -135,30 +143,57 @@ impl Splitter<'_> {
             return vec![job];
         }
         let kept = [&axes.g[..], &axes.m, &axes.n].concat();
+        let results = volume(&kept);
         let length = volume(&axes.k);
-        let mut conditions = self.conditions(&PRODUCT, &volume(&kept), &length);
+        let mut conditions = self.conditions(&PRODUCT, &results, &length);
         if job.storage.is_some() && gemv::shares_out(self.target, axes) {
             conditions.push(volume(&axes.m) - gemv::MOST_ROWS - 1);
         }
-        self.either(conditions, job.clone(), |this| {
-            let pieces = (length / PRODUCT.piece_length).least(MOST_PRODUCT_PIECES).greatest(2);
-            let piece = Var::axis(FIRST_AXIS, pieces);
-            let partial_axes = [std::slice::from_ref(&piece), &kept].concat();
-            let mut first = Job { piece: Some(piece.clone()), ..job };
-            let mut seconds = Vec::new();
-            for group in &mut first.groups {
-                let sums = this.partial(&partial_axes, Expr::result(0, DType::F32));
-                let rows = Rows {
-                    axes: kept.clone(),
-                    over: vec![piece.clone()],
-                    reductions: vec![(BinaryOp::Add, sums.load)],
-                    contiguous: false,
-                };
-                let stores = std::mem::replace(&mut group.stores, vec![sums.store]);
-                seconds.push(rows_job(group, rows, stores));
-            }
-            [vec![first], seconds].concat()
-        })
+        let pieces = (&length / PRODUCT.piece_length).least(MOST_PRODUCT_PIECES).greatest(2);
+        let whole = |this: &mut Self| this.halve_product(job.clone(), axes);
+        self.either(conditions, whole, |this| this.cut_product(job.clone(), axes, pieces))
+    }
+
+    /// Cuts a product of halves in two, where that lets each core take a large tile. With small ones, a
+    /// warp-group product waits for the shared cache.
+    fn halve_product(&mut self, job: Job, axes: &Axes) -> Vec<Job> {
+        let Anchor::Contract { a, b, .. } = &job.groups[0].anchor else { return vec![job] };
+        if !self.target.warp_group_mma || job.storage.is_some() || !stored_type([a, b]).is_half() {
+            return vec![job];
+        }
+        let results = volume(&[&axes.g[..], &axes.m, &axes.n].concat());
+        let large_tiles = i64::from(self.target.compute_units) * LARGE_TILE_SIDE.pow(2);
+        let conditions = vec![
+            volume(&axes.k) - LEAST_HALVED_LENGTH,
+            volume(&axes.m) - LARGE_TILE_SIDE,
+            &results - large_tiles / 4,
+            -results + large_tiles / 2,
+        ];
+        self.either(
+            conditions,
+            |_| vec![job.clone()],
+            |this| this.cut_product(job.clone(), axes, 2.into()),
+        )
+    }
+
+    fn cut_product(&mut self, job: Job, axes: &Axes, pieces: Index) -> Vec<Job> {
+        let kept = [&axes.g[..], &axes.m, &axes.n].concat();
+        let piece = Var::axis(FIRST_AXIS, pieces);
+        let partial_axes = [std::slice::from_ref(&piece), &kept].concat();
+        let mut first = Job { piece: Some(piece.clone()), ..job };
+        let mut seconds = Vec::new();
+        for group in &mut first.groups {
+            let sums = self.partial(&partial_axes, Expr::result(0, DType::F32));
+            let rows = Rows {
+                axes: kept.clone(),
+                over: vec![piece.clone()],
+                reductions: vec![(BinaryOp::Add, sums.load)],
+                contiguous: false,
+            };
+            let stores = std::mem::replace(&mut group.stores, vec![sums.store]);
+            seconds.push(rows_job(group, rows, stores));
+        }
+        [vec![first], seconds].concat()
     }
 
     /// This is flash-decoding. It also turns the result that the stores read, which is a mean, into
@@ -166,46 +201,64 @@ impl Splitter<'_> {
     fn split_attention(&mut self, job: Job, attention: &Attention) -> Vec<Job> {
         let axes = &attention.axes;
         let [sums, largest, total] = [0, 1, 2].map(|number| Expr::result(number, DType::F32));
-        let mean = weighted_mean(attention.zero_rows, &sums, &total);
+        let mean_of = |sums: &Expr, largest: &Expr, total: &Expr| {
+            weighted_mean(attention.zero_rows, sums, &total_with_sink(attention, total, largest))
+        };
+        let mean = mean_of(&sums, &largest, &total);
         let mut whole = job.clone();
         whole.groups[0].stores = stores_with_results(&job.groups[0].stores, &[mean]);
 
         let cores = Index::from(self.target.compute_units);
         let heads = volume(&axes.g);
         let keys = volume(&axes.k);
-        let conditions =
-            vec![&keys - LEAST_KEYS, -volume(&axes.m) + MOST_QUERIES, &cores - &heads * 2];
-        self.either(conditions, whole, |this| {
-            let piece =
-                Var::axis(FIRST_AXIS, keys.div_ceil(PIECE_KEYS).least(cores / heads).greatest(2));
-            let row = [std::slice::from_ref(&piece), &axes.g, &axes.m].concat();
-            let sums = this.partial(&[&row[..], &axes.n].concat(), sums);
-            let largest = this.partial(&row, largest);
-            let total = this.partial(&row, total);
+        let is_plain_gpu =
+            self.target.class != DeviceClass::Cpu && self.target.matrix_units.is_empty();
+        let piece_keys = if is_plain_gpu { PLAIN_PIECE_KEYS } else { PIECE_KEYS };
+        let conditions = vec![
+            &keys - MOST_UNCUT_PIECES * piece_keys - 1,
+            -volume(&axes.m) + MOST_QUERIES,
+            &cores - &heads * 2,
+        ];
+        self.either(
+            conditions,
+            |_| vec![whole],
+            |this| {
+                let piece = Var::axis(
+                    FIRST_AXIS,
+                    keys.div_ceil(piece_keys).least(cores / heads).greatest(2),
+                );
+                let row = [std::slice::from_ref(&piece), &axes.g, &axes.m].concat();
+                let sums = this.partial(&[&row[..], &axes.n].concat(), sums);
+                let largest = this.partial(&row, largest);
+                let total = this.partial(&row, total);
 
-            // Until a key is unmasked every weight is zero, and not NaN.
-            let [most, all_sums, all_totals] =
-                [0, 1, 2].map(|number| Expr::result(number, DType::F32));
-            let has_key = most.binary(BinaryOp::Ne, most.literal(f64::NEG_INFINITY));
-            let weight =
-                (&largest.load - has_key.select(&most, most.literal(0.0))).unary(UnaryOp::Exp);
-            let rows = Rows {
-                axes: [&axes.g[..], &axes.m, &axes.n].concat(),
-                over: vec![piece.clone()],
-                reductions: vec![
-                    (BinaryOp::Max, largest.load),
-                    (BinaryOp::Add, sums.load * &weight),
-                    (BinaryOp::Add, total.load * &weight),
-                ],
-                contiguous: false,
-            };
-            let mean = weighted_mean(attention.zero_rows, &all_sums, &all_totals);
-            let second =
-                rows_job(&job.groups[0], rows, stores_with_results(&job.groups[0].stores, &[mean]));
-            let mut first = Job { piece: Some(piece), ..job };
-            first.groups[0].stores = vec![sums.store, largest.store, total.store];
-            vec![first, second]
-        })
+                // Until a key is unmasked every weight is zero, and not NaN.
+                let [most, all_sums, all_totals] =
+                    [0, 1, 2].map(|number| Expr::result(number, DType::F32));
+                let has_key = most.binary(BinaryOp::Ne, most.literal(f64::NEG_INFINITY));
+                let weight =
+                    (&largest.load - has_key.select(&most, most.literal(0.0))).unary(UnaryOp::Exp);
+                let rows = Rows {
+                    axes: [&axes.g[..], &axes.m, &axes.n].concat(),
+                    over: vec![piece.clone()],
+                    reductions: vec![
+                        (BinaryOp::Max, largest.load),
+                        (BinaryOp::Add, sums.load * &weight),
+                        (BinaryOp::Add, total.load * &weight),
+                    ],
+                    contiguous: false,
+                };
+                let mean = mean_of(&all_sums, &most, &all_totals);
+                let second = rows_job(
+                    &job.groups[0],
+                    rows,
+                    stores_with_results(&job.groups[0].stores, &[mean]),
+                );
+                let mut first = Job { piece: Some(piece), ..job };
+                first.groups[0].stores = vec![sums.store, largest.store, total.store];
+                vec![first, second]
+            },
+        )
     }
 
     fn split_rows(&mut self, job: Job, rows: &Rows, round: usize) -> Vec<Job> {
@@ -215,9 +268,11 @@ impl Splitter<'_> {
         let rule = if rows.contiguous { &ALONG_MEMORY } else { &ACROSS_MEMORY };
         let conditions = self.conditions(rule, &volume(&rows.axes), &volume(&rows.over));
         let group = job.groups[0].clone();
-        self.either(conditions, job, |this| {
-            this.cut_rows(&group, rows, &RowSplit::new(rows, rule, round), round)
-        })
+        self.either(
+            conditions,
+            |_| vec![job],
+            |this| this.cut_rows(&group, rows, &RowSplit::new(rows, rule, round), round),
+        )
     }
 
     /// Two launches for each run of reductions that need none of each other's results, and one for

@@ -127,7 +127,7 @@ fn reading(
     layout: CodeLayout,
     packed: &Bytes,
 ) -> Option<Reading> {
-    let columns = volume(&axes.n).offset() as usize;
+    let columns = (volume(&axes.g) * volume(&axes.n)).offset() as usize;
     let terms = volume(&axes.k).offset() as usize;
     let (fields, values) = match content {
         Content::Codes { .. } => (terms, terms),
@@ -159,7 +159,10 @@ fn reading(
 
 /// Lets go of the codes and the scales of the right operand `b`, where `packed` can give them again.
 pub(super) fn release(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, packed: &Bytes) {
-    let Some(quantized) = b.as_quantized().filter(|_| axes.g.is_empty()) else { return };
+    // Matrices of whole strips are packed as one would be that had all their columns.
+    let is_one_matrix =
+        axes.g.is_empty() || volume(&axes.n).is_multiple_of(layout.extents().columns);
+    let Some(quantized) = b.as_quantized().filter(|_| is_one_matrix) else { return };
     let format = &quantized.format;
     let codes = constant_of(graph, &quantized.code)
         .map(|array| (array, Content::Codes { bits: format.bits, least: format.least }));

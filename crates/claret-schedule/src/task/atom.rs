@@ -62,8 +62,8 @@ pub(crate) enum Atom {
 
 /// How `unit` can multiply operands whose values are all `stored`s, if it meets `precision`.
 fn form(unit: MatrixUnit, stored: DType, precision: Precision) -> Option<Form> {
-    match unit.a_type {
-        DType::F32 if stored.is_int() => None,
+    match unit.value_type(unit.a_type) {
+        DType::F32 if !stored.is_float() => None,
         DType::F32 if unit.ignored_bits == 0 || stored.is_half() => Some(Form::Whole),
         DType::F32 if precision == Precision::F32 => Some(Form::HiLo),
         DType::F32 => Some(Form::Whole),
@@ -125,6 +125,11 @@ impl Atom {
     /// The instructions that one product of two fragments takes.
     pub fn products(self) -> u32 {
         if self.is_hi_lo() { 3 } else { 1 }
+    }
+
+    /// Whether its operands are the codes of 8-bit floats.
+    pub fn is_encoded(self) -> bool {
+        self.unit().is_some_and(|unit| unit.encoding.is_some())
     }
 
     /// Whether `F32` operands are rounded to tf32.

@@ -67,6 +67,17 @@ impl Task {
 
     /// The bytes of its tensors that it reads and writes. Rows may take little of a large one.
     pub fn bytes(&self, dims: &[i64]) -> u64 {
+        if let Work::Contract(work) = &self.work
+            && let Some(route) = &work.route
+            && let Right::Packed(weights, _)
+            | Right::Quantized(weights, _)
+            | Right::Strips(weights, _) = work.b
+        {
+            let count = u128::from(route.count);
+            let unread = count.saturating_sub(volume(&work.axes.g).at(dims) as u128);
+            let all = saturated(self.operands.iter().map(|operand| operand.bytes(dims)));
+            return all - (self.operand(weights).bytes(dims) / count * unread) as u64;
+        }
         let Work::Rows(rows, _) = &self.work else {
             return saturated(self.operands.iter().map(|operand| operand.bytes(dims)));
         };

@@ -11,7 +11,7 @@ pub(crate) mod records;
 pub(crate) mod sizes;
 
 use claret_graph::fuse::{Rows, Store, volume};
-use claret_graph::{Attention, Axes, Expr, Kind, Schedule, Tensor};
+use claret_graph::{Attention, Axes, Expr, Kind, Origin, Schedule, Tensor};
 use claret_kernel::index::flatten_in;
 use claret_kernel::ir::Blocks;
 use claret_kernel::{BinaryOp, DType, Index, Var};
@@ -62,6 +62,17 @@ pub(crate) enum Right {
     Strips(Tensor, Blocks),
 }
 
+/// Which of several packed matrices each position along `g` takes, as in a mixture of experts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Route {
+    /// The matrix's number, which is checked as a gather's index is.
+    pub pick: Expr,
+    /// How many there are to pick from.
+    pub count: u32,
+    /// The node to blame for a bad number.
+    pub origin: Origin,
+}
+
 /// How accurate a product's sums must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Accuracy {
@@ -99,6 +110,8 @@ pub(crate) struct Contraction {
     pub statistics: Vec<(BinaryOp, Expr)>,
     pub a: Expr,
     pub b: Right,
+    /// With none, each position along `g` has a matrix of its own.
+    pub route: Option<Route>,
     /// The stores of each product.
     pub siblings: Vec<Vec<Store>>,
     /// How many matrices of `b` each sibling has. Its stores get a result for each, as a gate needs.
@@ -108,9 +121,11 @@ pub(crate) struct Contraction {
 }
 
 impl Contraction {
-    /// Which of the packed matrices gives one `result` of a `sibling`, at a position along `g`.
+    /// Which of the packed matrices gives one `result` of a `sibling`. `batch` is from
+    /// [`Emitter::own_matrix`](crate::emit::Emitter::own_matrix).
     pub fn matrix(&self, sibling: &Index, result: &Index, batch: &Index) -> Index {
-        (sibling * self.results + result) * volume(&self.axes.g) + batch
+        let count = self.route.as_ref().map_or(volume(&self.axes.g), |route| route.count.into());
+        (sibling * self.results + result) * count + batch
     }
 
     /// The layout of the weights, if they are quantised for a matrix unit.
@@ -135,6 +150,9 @@ pub(crate) struct KeyRange {
     pub starts: Vec<Expr>,
     /// No key from any of these on counts.
     pub ends: Vec<Expr>,
+    /// The score of a key that is in the range, which needs none of those tests. There is one if there
+    /// is any bound.
+    pub score_inside: Option<Expr>,
 }
 
 /// Attention, and what is stored of it.
@@ -147,6 +165,13 @@ pub(crate) struct AttentionWork {
     /// An axis along which the keys are dealt out, if they are. The stores then get three results:
     /// the weighted values, the largest score, and the total weight.
     pub piece: Option<Var>,
+}
+
+impl AttentionWork {
+    /// Whether a query's last key depends on the query.
+    pub fn is_causal(&self) -> bool {
+        self.key_range.ends.iter().any(|end| self.attention.axes.m.iter().any(|it| end.uses(it)))
+    }
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -192,12 +217,19 @@ impl Task {
             Work::Custom(_) => vec![],
         };
         let stored = self.stores().into_iter().map(|store| &store.value);
-        Expr::parts_of(anchored.into_iter().chain(stored))
+        let pick = self.route().map(|route| &route.pick);
+        Expr::parts_of(anchored.into_iter().chain(stored).chain(pick))
+    }
+
+    pub fn route(&self) -> Option<&Route> {
+        let Work::Contract(contraction) = &self.work else { return None };
+        contraction.route.as_ref()
     }
 
     /// Whether it indexes by data, and so can fail.
     pub fn gathers(&self) -> bool {
-        self.parts().iter().any(|part| matches!(part.kind(), Kind::Gather(..)))
+        self.route().is_some()
+            || self.parts().iter().any(|part| matches!(part.kind(), Kind::Gather(..)))
     }
 
     /// Sizes that bound every integer that the kernel computes, apart from data: the tensors, the

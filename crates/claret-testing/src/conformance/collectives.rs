@@ -177,11 +177,11 @@ fn check_mma(run: Run<'_>, unit: MatrixUnit) {
     let c = |at: &Position<u32>| i64::from(at.row * unit.columns() + at.column);
     let mut buffers = [
         numbers(
-            unit.a_type,
+            unit.value_type(unit.a_type),
             elements(&unit.a, lanes).map(|(group, at)| a(group, at.row, at.column)),
         ),
         numbers(
-            unit.b_type,
+            unit.value_type(unit.b_type),
             elements(&unit.b, lanes).map(|(group, at)| b(group, at.row, at.column)),
         ),
         numbers(unit.sum_type, elements(&unit.c, lanes).map(|(_, at)| c(&at))),

@@ -90,12 +90,13 @@ impl Compiler {
         self.updating(selection, |update| selection.fresh_room(update))
     }
 
-    /// The program for a decoder's next step after a run on `inputs`, which is one token more. Only the
-    /// first call gives one.
+    /// Whether a decoder's next step is still to be anticipated. It is so only once.
+    pub fn starts_anticipating(&self) -> bool {
+        !self.has_anticipated.swap(true, Ordering::Relaxed)
+    }
+
+    /// The program for a decoder's next step after a run on `inputs`, which is one token more.
     pub fn anticipated_step(&self, inputs: &[TensorView<'_>]) -> Option<Selection> {
-        if self.has_anticipated.swap(true, Ordering::Relaxed) {
-            return None;
-        }
         let general = self.general_program(Default::default()).ok()??;
         let graph = general.program.graph();
         let update = general.updating.as_ref()?.updates.first()?;

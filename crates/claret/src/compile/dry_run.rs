@@ -69,10 +69,6 @@ impl Runner for DryRun<'_> {
         self.host.run(&stand_in, request)
     }
 
-    fn load(&self, _: &Selection) -> Result<()> {
-        Ok(())
-    }
-
     fn holds(&self, tensor: &Tensor) -> bool {
         self.host.holds(tensor)
     }

@@ -17,6 +17,8 @@ use crate::device::transfers::{TransferQueue, check_driver};
 use crate::parallel::{lock, try_install};
 use crate::{Error, Result};
 
+const PORTABLE_SUFFIX: &str = ":portable";
+
 /// Something that runs models: an OpenCL device, or the built-in CPU device.
 ///
 /// An OpenCL device is opened when it is first used, which can take most of a second. Clones share
@@ -75,8 +77,12 @@ impl Device {
     }
 
     /// The device that `choice` names: `auto`, `host`, `opencl` (the best OpenCL device),
-    /// `opencl:N`, or part of a name in either case.
+    /// `opencl:N`, or part of a name in either case. With `:portable` after any of those, it is
+    /// [`Self::portable`].
     pub fn select(choice: &str) -> Result<Self> {
+        if let Some(own) = choice.strip_suffix(PORTABLE_SUFFIX) {
+            return Ok(Self::select(own)?.portable());
+        }
         match choice {
             "auto" => return Self::auto(),
             "host" => return Self::host(),
@@ -93,6 +99,18 @@ impl Device {
             choice: choice.into(),
             found: devices.iter().map(Self::to_string).chain(opencl_problem).join("\n  "),
         })
+    }
+
+    /// Another instance of an OpenCL device, which is given standard OpenCL C alone: no PTX, matrix
+    /// units or sub-groups. That is slower, and shows whether a fault lies in one of those.
+    #[must_use]
+    pub fn portable(&self) -> Self {
+        let Kind::OpenCl(own) = &self.0 else { return self.clone() };
+        Self::unopened(own.index, own.description.portable(), own.cache_dir.clone())
+    }
+
+    pub(crate) fn has_own_memory(&self) -> bool {
+        matches!(&self.0, Kind::OpenCl(own) if !own.description.unified_memory)
     }
 
     /// Every device of this machine.

@@ -36,6 +36,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// Whether another target's kernels run here as they would there.
     const EMULATES: bool;
+    /// Whether a kernel that was built lately costs nothing to build again.
+    const KEEPS_CODE: bool = false;
 
     fn queue(&self) -> Result<Self::Queue>;
 
@@ -90,8 +92,6 @@ pub trait Backend: Send + Sync + Sized + 'static {
 pub struct Arguments<'a, Block> {
     pub call: &'a Call,
     pub blocks: Vec<&'a Block>,
-    /// The block of each of the call's prefetches.
-    pub prefetched: Vec<&'a Block>,
     /// The scalars that the call refers to.
     pub params: &'a [Scalar],
 }

@@ -49,8 +49,7 @@ fn arguments<'a, B: Backend>(
         (Slot::Image(..), _) => working.image(slot),
         (Slot::Fault, _) => &working.fault,
     };
-    let prefetched = call.prefetches.iter().map(|range| block(&range.slot)).collect();
-    Arguments { call, blocks: call.buffers.iter().map(block).collect(), prefetched, params }
+    Arguments { call, blocks: call.buffers.iter().map(block).collect(), params }
 }
 
 impl<B: Backend> Bound<B> {

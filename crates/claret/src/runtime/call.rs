@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use claret_kernel::ir::Space;
 use claret_kernel::{Kernel, Scalar, fingerprint};
-use claret_opencl::Link;
+use claret_opencl::{Link, Member, PrefetchArguments};
 use claret_schedule::{Launch, Slot};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::prefetch::Prefetch;
 
@@ -27,7 +27,7 @@ pub struct Call {
     /// For each kernel.
     pub links: Vec<Link>,
     pub buffers: Vec<Slot>,
-    /// What its kernels prefetch, in order.
+    /// What its kernels prefetch, in order. Their extents are its last scalars.
     pub prefetches: Vec<Prefetch>,
     /// The positions of its scalars among the variant's.
     pub params: Vec<usize>,
@@ -39,7 +39,7 @@ impl From<&Launch> for Call {
         Self {
             id: launch.id,
             kernels: vec![launch.kernel.clone()],
-            links: vec![Link::default()],
+            links: links_in_turn(std::slice::from_ref(launch)),
             buffers: launch.buffers.clone(),
             prefetches: Vec::new(),
             params: launch.params.clone(),
@@ -75,21 +75,40 @@ fn waits(members: &[Launch]) -> Vec<bool> {
     members.iter().map(must_wait).collect()
 }
 
+fn links_in_turn(members: &[Launch]) -> Vec<Link> {
+    let kernels = members.iter().map(|member| &*member.kernel).collect_vec();
+    Member::in_turn(&kernels).into_iter().map(|member| member.link).collect()
+}
+
 impl Call {
     /// A persistent kernel that runs `members` on so many `workers`. After their scalars it takes
     /// their numbers of groups. As each ends, it starts its `prefetches`.
     pub fn persistent(members: &[Launch], prefetches: &[Vec<Prefetch>], workers: u32) -> Self {
-        let link =
-            |(waits, own): (bool, &Vec<Prefetch>)| Link { waits, prefetches: own.len() as u32 };
-        let links = waits(members).into_iter().zip(prefetches).map(link).collect_vec();
-        let params = members.iter().flat_map(|member| member.params.iter().copied());
+        let mut buffers = members.iter().flat_map(|member| member.buffers.clone()).collect_vec();
+        let own_params = members.iter().flat_map(|member| member.params.iter().copied());
+        let params = own_params.chain(members.iter().map(|member| member.groups)).collect_vec();
+        let mut links = links_in_turn(members);
+        let mut start = params.len();
+        for (link, waits, ranges) in izip!(&mut links, waits(members), prefetches) {
+            link.waits = waits;
+            for range in ranges {
+                let buffer = buffers.len();
+                link.prefetches.push(PrefetchArguments {
+                    buffer,
+                    start,
+                    bytes_per_worker: start + 1,
+                });
+                buffers.push(range.slot);
+                start += 2;
+            }
+        }
         Self {
             id: fingerprint(&(members.iter().map(|member| member.id).collect_vec(), &links)),
             links,
             prefetches: prefetches.concat(),
             kernels: members.iter().map(|member| member.kernel.clone()).collect(),
-            buffers: members.iter().flat_map(|member| member.buffers.iter().copied()).collect(),
-            params: params.chain(members.iter().map(|member| member.groups)).collect(),
+            buffers,
+            params,
             groups: Groups::Workers(workers),
         }
     }

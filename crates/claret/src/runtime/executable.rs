@@ -16,7 +16,7 @@ use super::backend::{Backend, Placed};
 use super::call::Call;
 use crate::compile::{Compiled, Selection};
 use crate::parallel::{install, lock, lock_unless_orphaned, try_install};
-use crate::{Result, SessionOptions, Stats};
+use crate::{Progress, Result, SessionOptions, Stats};
 
 /// The weights that all threads pack at once are at most the whole model's over this.
 const PACKING_DIVISOR: usize = 8;
@@ -155,6 +155,24 @@ impl<B: Backend> Executable<B> {
         Ok(self.load(compiled, std::slice::from_ref(dims), merging)?.remove(0))
     }
 
+    fn calls(&self, variant: &Variant, merging: Merging) -> Result<Vec<Call>> {
+        match merging {
+            Merging::Merged => self.backend.merge(&variant.launches),
+            Merging::Separate => Ok(variant.launches.iter().map(Call::from).collect()),
+        }
+    }
+
+    /// Plans the variant for `selection`, and builds it if the device keeps what it has built.
+    pub fn warm_up(&self, Selection { compiled, dims }: &Selection) -> Result<()> {
+        let variant = try_install(|| compiled.program.variant(dims))?;
+        if B::KEEPS_CODE {
+            let calls = self.calls(&variant, self.merging())?;
+            let distinct = calls.into_iter().unique_by(|call| call.id).collect_vec();
+            try_install(|| self.build(&distinct, &compiled.program, &|_| ()))?;
+        }
+        Ok(())
+    }
+
     /// Packs the weights of `compiled` now.
     pub fn load_weights(&self, compiled: &Arc<Compiled>) -> Result<()> {
         self.load(compiled, &[], Merging::Separate).map(drop)
@@ -174,10 +192,7 @@ impl<B: Backend> Executable<B> {
         let start = Instant::now();
         let variants: Vec<_> =
             all_dims.iter().map(|dims| try_install(|| program.variant(dims))).try_collect()?;
-        let calls = |variant: &Arc<Variant>| match merging {
-            Merging::Merged => self.backend.merge(&variant.launches),
-            Merging::Separate => Ok(variant.launches.iter().map(Call::from).collect()),
-        };
+        let calls = |variant: &Arc<Variant>| self.calls(variant, merging);
         let all_calls: Vec<_> = variants.iter().map(calls).try_collect()?;
         lock(&self.totals).planning += start.elapsed();
 
@@ -186,9 +201,9 @@ impl<B: Backend> Executable<B> {
         let mut code: FxHashMap<_, _> = distinct.clone().filter_map(built).collect();
         let new_calls = distinct.filter(|call| !code.contains_key(&call.id)).cloned().collect_vec();
         let new_weights = store.missing_weights(program);
-        let (new_code, placed) = install(|| {
-            rayon::join(|| self.build(&new_calls, program), || self.pack(program, new_weights))
-        })?;
+        let build = || self.build(&new_calls, program, &*self.options.progress);
+        let (new_code, placed) =
+            install(|| rayon::join(build, || self.pack(program, new_weights)))?;
 
         store.weights.extend(placed?);
         let weights = install(|| store.weights_of(compiled))?;
@@ -218,7 +233,12 @@ impl<B: Backend> Executable<B> {
         Ok(all)
     }
 
-    fn build(&self, calls: &[Call], program: &Program) -> Result<Vec<B::Code>> {
+    fn build(
+        &self,
+        calls: &[Call],
+        program: &Program,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Vec<B::Code>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
@@ -231,7 +251,7 @@ impl<B: Backend> Executable<B> {
                 *kernel = if B::EMULATES { imitate(&legal, target) } else { legal }.into();
             }
         }
-        self.backend.build(&calls, &*self.options.progress)
+        self.backend.build(&calls, progress)
     }
 
     /// Packs the weights with these `numbers`, and puts them on the device.
@@ -252,13 +272,17 @@ impl<B: Backend> Executable<B> {
             }
             Ok((weight.key, placed))
         };
-        // A weight is in memory twice while it is packed. So the large ones go first, one at a time.
-        numbers.sort_by_key(|&number| Reverse(module.weights[number].bytes));
-        let least_large = module.weight_bytes() / (PACKING_DIVISOR * rayon::current_num_threads());
-        let (large, small) =
-            numbers.split_at(numbers.partition_point(|&it| module.weights[it].bytes > least_large));
-        let mut placed: Vec<_> = large.iter().map(pack).try_collect()?;
-        placed.extend(small.par_iter().map(pack).collect::<Result<Vec<_>>>()?);
+        // A weight is in memory twice while it is packed, so only some are packed at once.
+        let bytes = |number: &usize| module.weights[*number].bytes;
+        numbers.sort_by_key(|number| Reverse(bytes(number)));
+        let mut placed = Vec::new();
+        let mut rest = &numbers[..];
+        while let [largest, ..] = rest {
+            let count = module.weight_bytes() / PACKING_DIVISOR / bytes(largest).max(1);
+            let (batch, later) = rest.split_at(count.clamp(1, rest.len()));
+            placed.extend(batch.par_iter().with_max_len(1).map(pack).collect::<Result<Vec<_>>>()?);
+            rest = later;
+        }
         Ok(placed)
     }
 }

@@ -13,6 +13,7 @@ mod opencl;
 mod persistent;
 mod prefetch;
 pub(crate) mod rng;
+mod sharing;
 pub(crate) mod stages;
 mod watch;
 mod working;
@@ -74,9 +75,6 @@ pub struct Ran {
 pub trait Runner {
     fn run(&mut self, selection: &Selection, request: &Request<'_>) -> Result<Ran>;
 
-    /// Builds what a run of `selection` needs.
-    fn load(&self, selection: &Selection) -> Result<()>;
-
     /// Whether runs can use `tensor` where it is.
     fn holds(&self, tensor: &Tensor) -> bool;
 
@@ -94,6 +92,9 @@ pub trait Runtime: Send + Sync {
 
     /// Builds the variant of `compiled` for each of `all_dims`.
     fn load(&self, compiled: &Arc<Compiled>, all_dims: &[Vec<i64>]) -> Result<()>;
+
+    /// Does the part of loading `selection` that need not wait for another load.
+    fn warm_up(&self, selection: &Selection) -> Result<()>;
 
     /// Whether the variant for `selection` has been built.
     fn has_loaded(&self, selection: &Selection) -> bool;
@@ -165,11 +166,6 @@ impl<B: Backend> Runner for Taken<'_, B> {
         })
     }
 
-    fn load(&self, selection: &Selection) -> Result<()> {
-        let executable = &self.pool.executable;
-        executable.variant(selection, executable.merging()).map(drop)
-    }
-
     fn holds(&self, tensor: &Tensor) -> bool {
         self.pool.executable.backend.resident(tensor.storage()).is_some()
     }
@@ -191,6 +187,10 @@ impl<B: Backend> Runtime for Pooled<B> {
 
     fn load(&self, compiled: &Arc<Compiled>, all_dims: &[Vec<i64>]) -> Result<()> {
         self.executable.load(compiled, all_dims, self.executable.merging()).map(drop)
+    }
+
+    fn warm_up(&self, selection: &Selection) -> Result<()> {
+        self.executable.warm_up(selection)
     }
 
     fn has_loaded(&self, selection: &Selection) -> bool {

@@ -61,6 +61,7 @@ impl Backend for OpenClBackend {
     type Queue = OpenClQueue;
 
     const EMULATES: bool = false;
+    const KEEPS_CODE: bool = true;
 
     fn queue(&self) -> Result<OpenClQueue> {
         Ok(OpenClQueue {
@@ -100,7 +101,7 @@ impl Backend for OpenClBackend {
             call.kernels
                 .iter()
                 .zip(&call.links)
-                .map(|(kernel, &link)| Member { kernel, link })
+                .map(|(kernel, link)| Member { kernel, link: link.clone() })
                 .collect_vec()
         });
         let members = members.collect_vec();
@@ -224,17 +225,10 @@ impl Queue<OpenClBackend> for OpenClQueue {
         if is_persistent {
             launch.kernel.set_buffer(arguments.blocks.len(), &self.counter)?;
         }
-        let first_prefetched = arguments.blocks.len() + 1;
-        let first_range = arguments.call.params.len();
-        for (number, (range, block)) in
-            arguments.call.prefetches.iter().zip(&arguments.prefetched).enumerate()
-        {
-            launch.kernel.set_buffer(first_prefetched + number, block)?;
-            for (position, value) in
-                (first_range + 2 * number..).zip([range.start, range.bytes_per_worker])
-            {
-                launch.kernel.set_param(position, Scalar::int(DType::U32, value.into()))?;
-            }
+        let ranges = arguments.call.prefetches.iter();
+        let extents = ranges.flat_map(|range| [range.start, range.bytes_per_worker]);
+        for (position, value) in (arguments.call.params.len()..).zip(extents) {
+            launch.kernel.set_param(position, Scalar::int(DType::U32, value.into()))?;
         }
         self.rebind(&mut launch, code, arguments)?;
         Ok(launch)

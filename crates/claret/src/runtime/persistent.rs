@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::call::Call;
 use super::prefetch;
+use super::sharing::share_arguments;
 
 /// The most members of a persistent kernel. Its arguments cost the host more than the launch by then.
 const MOST_MEMBERS: usize = 12;
@@ -45,7 +46,9 @@ pub fn merge(
         members => Call::persistent(members, &prefetches[range], workers),
     };
     let kinds = launches.iter().map(|launch| can_merge(launch).then_some(launch.id)).collect_vec();
-    cut(&kinds).into_iter().map(call).collect()
+    let mut calls = cut(&kinds).into_iter().map(call).collect_vec();
+    share_arguments(&mut calls);
+    calls
 }
 
 /// Cuts launches into calls, given the kernel of each one that may be merged.

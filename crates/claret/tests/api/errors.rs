@@ -63,6 +63,18 @@ fn an_unknown_device_lists_the_known_ones() {
 }
 
 #[test]
+fn a_portable_device_has_nothing_beyond_standard_opencl_c() {
+    for device in crate::devices() {
+        let portable = Device::select(&format!("{}:portable", device.id())).unwrap();
+        assert_eq!(portable.name(), device.name());
+        if device.profile().is_some() {
+            assert!(portable.target().matrix_units.is_empty());
+            assert_eq!(portable.target().shuffle_width, None);
+        }
+    }
+}
+
+#[test]
 fn a_tensor_holds_what_its_shape_and_type_say() {
     let cases = [
         (Tensor::new([2, 2], [0.0_f32; 3]).map(drop), "has 4 elements"),

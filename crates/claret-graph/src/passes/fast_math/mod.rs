@@ -38,17 +38,27 @@ fn cheaper(expr: &Expr, target: &Target) -> Expr {
     })
 }
 
-/// An `F32` quotient by a constant, as a product.
+/// Whether values of `dtype` are computed in `F32`.
+fn is_single_or_half(dtype: DType) -> bool {
+    dtype == DType::F32 || dtype.is_half()
+}
+
+/// A quotient by a constant, as a product.
 fn without_division(expr: &Expr) -> Option<Expr> {
     let Kind::Binary(BinaryOp::Div, a, divisor) = expr.kind() else { return None };
     let factor = divisor.as_constant()?.to_f64().recip();
-    (expr.dtype() == DType::F32 && (factor as f32).is_normal()).then(|| a * a.literal(factor))
+    (is_single_or_half(expr.dtype()) && (factor as f32).is_normal()).then(|| {
+        let a = a.cast(DType::F32);
+        (&a * a.literal(factor)).cast(expr.dtype())
+    })
 }
 
-/// The `x` of an `F32` `erf(x) + 1`, given the two terms.
+/// The `x` of `erf(x) + 1`, given the two terms.
 fn erf_beside_one<'a>(a: &'a Expr, b: &'a Expr) -> Option<&'a Expr> {
     [(a, b), (b, a)].into_iter().find_map(|(erf, one)| match erf.kind() {
-        Kind::Unary(UnaryOp::Erf, x) if one.as_constant() == Some(1_f32.into()) => Some(x),
+        Kind::Unary(UnaryOp::Erf, x) if is_single_or_half(x.dtype()) && *one == x.literal(1.0) => {
+            Some(x)
+        }
         _ => None,
     })
 }
@@ -66,9 +76,15 @@ fn one_plus_erf(x: &Expr) -> Expr {
         -0.918_416_44,
         -1.627_908_6,
     ];
+    /// The same within 1e-6, for results of 16 bits.
+    const SHORT_EXPONENT: [f32; 5] =
+        [-2.944_161_2e-3, 0.029_590_053, -0.148_665_64, -0.918_509_36, -1.627_889];
+    let dtype = x.dtype();
+    let coefficients = if dtype.is_half() { &SHORT_EXPONENT[..] } else { &EXPONENT };
+    let x = x.cast(DType::F32);
     let size = x.unary(UnaryOp::Abs);
-    let coefficients = EXPONENT.into_iter().map(|it| x.literal(it.into()));
+    let coefficients = coefficients.iter().map(|&it| x.literal(it.into()));
     let exponent = coefficients.reduce(|sum, next| sum.mul_add(&size, &next));
     let erfc = (exponent.expect("there are coefficients") * size).unary(UnaryOp::Exp2Normal);
-    x.binary(BinaryOp::Lt, x.literal(0.0)).select(&erfc, x.literal(2.0) - &erfc)
+    x.binary(BinaryOp::Lt, x.literal(0.0)).select(&erfc, x.literal(2.0) - &erfc).cast(dtype)
 }

@@ -49,7 +49,7 @@ fn raised_float(code: &Expr) -> Option<(&Expr, f64)> {
 /// A code less its zero point, as an `F32`, if that is a whole constant.
 fn steps(quantized: &Quantized) -> Option<Expr> {
     let zero = quantized.zero.as_constant().filter(|zero| zero.dtype() == DType::F32)?.to_f64();
-    if quantized.format.levels.is_some()
+    if !quantized.is_uniform()
         || quantized.has_offset()
         || zero.fract() != 0.0
         || zero.abs() > 255.0

@@ -57,9 +57,9 @@ impl Coded {
     }
 
     fn of_quantized(graph: &Graph, quantized: &Quantized, over: &[Var]) -> Option<Self> {
-        let Quantized { format, code, zero, scale, .. } = quantized;
+        let Quantized { code, zero, scale, .. } = quantized;
         let is_steady = |expr: &Expr| !over.iter().any(|axis| expr.uses(axis));
-        let is_linear = format.levels.is_none() && !quantized.has_offset();
+        let is_linear = quantized.is_uniform() && !quantized.has_offset();
         if !is_linear
             || !is_byte(code)
             || !is_steady(zero)
@@ -112,11 +112,11 @@ fn values(graph: &Graph, expr: &Expr) -> Option<Vec<f64>> {
     }
 }
 
-fn only_value(graph: &Graph, expr: &Expr) -> Option<f64> {
+pub(super) fn only_value(graph: &Graph, expr: &Expr) -> Option<f64> {
     let all = values(graph, expr)?;
     all.first().copied().filter(|first| all.iter().all(|value| value == first))
 }
 
-fn is_finite(graph: &Graph, expr: &Expr) -> bool {
+pub(super) fn is_finite(graph: &Graph, expr: &Expr) -> bool {
     values(graph, expr).is_some_and(|all| all.into_iter().all(f64::is_finite))
 }

@@ -1,10 +1,12 @@
 //! Makes products of quantised operands fast, and those of integers exact.
 //!
 //! A target that multiplies bytes takes the route in [`bytes`]. On any other, a product of integers
-//! takes the one in [`floats`]. Last, small quantised constants are stored decoded.
+//! takes the one in [`floats`]. 8-bit floats have [their own](float8). Last, small
+//! quantised constants are stored decoded.
 
 mod bytes;
 mod codes;
+mod float8;
 mod floats;
 mod small;
 mod unsigned;
@@ -64,7 +66,7 @@ pub(super) fn run(graph: &mut Graph, target: &Target) {
         let by_codes = match Product::of(graph, node) {
             Some(product) if target.multiplies_bytes() => bytes::multiply(graph, product),
             Some(product) => floats::multiply(graph, &product),
-            None => None,
+            None => float8::multiply(graph, node, target),
         };
         by_codes.or_else(|| small::decode(graph, &node.op))
     });

@@ -41,7 +41,7 @@ const NF4_LEVELS: [f32; 16] = [
 ];
 
 /// `x` in another shape. A constant stays one, so that its new axes can be stored in any order.
-fn reshaped(graph: &mut Graph, x: Tensor, shape: &[Index]) -> Result {
+pub(super) fn reshaped(graph: &mut Graph, x: Tensor, shape: &[Index]) -> Result {
     let view = ops::reshape(graph, x, shape.into())?;
     let Op::Constant(array) = &graph[x].op else { return Ok(view) };
     let extents = graph[view].static_shape();
@@ -53,9 +53,10 @@ fn size(node: &Node, name: &str) -> Result<Index> {
     Ok(required(node.count(name)?, name)?.into())
 }
 
-fn code_bits(node: &Node) -> Result<u32> {
-    let bits = node.count("bits")?.unwrap_or(4);
-    ensure!(matches!(bits, 2 | 4 | 8), "\"bits\" is {bits}, but must be 2, 4 or 8");
+/// The bits of a code, from the attribute `name`.
+pub(super) fn code_bits(node: &Node, name: &str, default: u32) -> Result<u32> {
+    let bits = node.count(name)?.unwrap_or(default);
+    ensure!(matches!(bits, 2 | 4 | 8), "{name:?} is {bits}, but must be 2, 4 or 8");
     Ok(bits)
 }
 
@@ -70,7 +71,7 @@ fn gather_blocks(graph: &mut Graph, node: &Node) -> Result {
     let block = node.count("block_size")?.unwrap_or(128);
     let last = shape.len() - 1;
     let is_packed = graph[codes].dtype == DType::U8;
-    let bits = if is_packed { code_bits(node)? } else { 8 };
+    let bits = if is_packed { code_bits(node, "bits", 4)? } else { 8 };
     shape[last] = &shape[last] * (8 / bits);
     let blocks = ops::replaced(&shape, blocked, shape[blocked].div_ceil(block));
     ops::require_shape(graph, "the scale", scales, &blocks)?;
@@ -119,8 +120,8 @@ fn product(
     Ok(ops::cast(graph, result, graph[a].dtype))
 }
 
-/// The narrowest type that a MatMulNBits lets its activations be rounded to.
-fn activation_type(node: &Node) -> Result<DType> {
+/// The narrowest type that a quantised product lets its activations be rounded to.
+pub(super) fn activation_type(node: &Node) -> Result<DType> {
     Ok(match node.int("accuracy_level")? {
         Some(2) => DType::F16,
         Some(3) => DType::BF16,
@@ -136,7 +137,7 @@ fn matmul_bits(graph: &mut Graph, node: &Node) -> Result {
     let depth = size(node, "K")?;
     let columns = size(node, "N")?;
     let block = size(node, "block_size")?;
-    let bits = code_bits(node)?;
+    let bits = code_bits(node, "bits", 4)?;
     let blocks = depth.div_ceil(&block);
     let codes =
         reshaped(graph, codes, &[columns.clone(), blocks.clone(), block.div_ceil(8 / bits)])?;

@@ -1,104 +1,27 @@
-//! Grouped-query attention over a cache, and ONNX Runtime's rotary embedding.
+//! Grouped-query attention over a cache.
 
 use claret_graph::{Coord, Expr, Graph, Tensor, ops};
-use claret_kernel::BinaryOp::{And, Eq, Le, Lt, Max, Min};
+use claret_kernel::BinaryOp::{Le, Max, Min, Sub};
 use claret_kernel::{DType, Index, Scalar};
 
 use super::attention::thirds;
+use super::cache::{Lengths, Sliding, updated};
 use crate::error::{Result, ensure};
-use crate::import::node::{Node, extent, required, single};
-use crate::ops::Lowering::{Many, One};
-use crate::ops::attention::{Scores, join_heads, only_if, rotate, rotation, split_heads, within};
+use crate::import::node::{Node, extent, required};
+use crate::ops::Lowering::Many;
+use crate::ops::attention::{Scores, join_heads, only_if, rotate, split_heads, within};
 use crate::ops::{Family, op};
 
-pub(super) const OPERATORS: Family = &[
-    op("GroupQueryAttention", 1..=1, Many(grouped)).without(&[
-        "head_sink",
-        "k_quant_type",
-        "k_scale",
-        "kv_cache_bit_width",
-        "output_qk",
-        "qk_output",
-        "query_seqlens",
-        "sliding_window_cache",
-        "smooth_softmax",
-        "v_quant_type",
-        "v_scale",
-    ]),
-    op("RotaryEmbedding", 1..=1, One(rotary_embedding)).without(&["is_packed_batching"]),
-];
-
-/// How many keys there are, and where the new ones go.
-struct Lengths {
-    /// For each batch, the number of its last key.
-    last_keys: Tensor,
-    /// For each batch, how many of the past keys stay.
-    kept: Tensor,
-    /// The keys of the longest batch.
-    total: Index,
-    /// The room in the present cache.
-    room: Index,
-}
-
-impl Lengths {
-    /// Whether a `batch` has from none to the total of keys, of which it keeps no more than are `given`.
-    fn is_possible(&self, graph: &Graph, batch: &Index, given: &Index) -> Expr {
-        let last = graph.load(self.last_keys, [batch]);
-        let has_room = last.binary(Lt, Expr::index(&self.total));
-        let has_its_past = graph.load(self.kept, [batch]).binary(Le, Expr::index(given));
-        Expr::index(-1).binary(Le, last).binary(And, has_room).binary(And, has_its_past)
-    }
-}
-
-/// `new`, whose computing fails unless it goes at `start` in every batch.
-fn placed_alike(graph: &mut Graph, new: Tensor, kept: Tensor, start: &Index) -> Tensor {
-    let shape = graph[new].shape.clone();
-    graph.map(shape.clone(), |graph, i| {
-        let is_at_start = |count: Expr| count.binary(Eq, Expr::index(start));
-        let batch = is_at_start(graph.load(kept, [&i[0]]))
-            .select(Expr::index(&i[0]), Expr::index(&shape[0]));
-        let value = graph.load(new, i);
-        is_at_start(graph.gather(kept, [Coord::Data(batch)])).select(&value, value.literal(0.0))
-    })
-}
-
-/// The present cache: each batch's kept entries of `past`, then `new`, then zeros.
-fn updated(graph: &mut Graph, past: Option<Tensor>, new: Tensor, lengths: &Lengths) -> Result {
-    let shape = graph[new].shape.clone();
-    if let Some(past) = past {
-        ops::common_type(graph, &[past, new])?;
-        let own = ops::check_rank(graph, "the cache", past, 4..=4)?.remove(2);
-        ops::require_shape(graph, "the cache", past, &ops::replaced(&shape, 2, own))?;
-    }
-    let given = past.map_or(0.into(), |past| graph[past].shape[2].clone());
-    let start = &lengths.total - &shape[2];
-    let fault = || format!("there are {} new keys, but {} in all", shape[2], lengths.total);
-    ops::require(graph, start.clone(), fault)?;
-    let window = placed_alike(graph, new, lengths.kept, &start);
-    let zero = Expr::from(Scalar::zero(graph[new].dtype));
-    let present = ops::generate(graph, ops::replaced(&shape, 2, &lengths.room), |graph, i| {
-        let old = past.map_or(zero.clone(), |past| {
-            Expr::guard([&graph[past].shape[2] - 1 - &i[2]], graph.load(past, i), zero.clone())
-        });
-        let offset = Expr::index(&i[2]) - graph.load(lengths.kept, [&i[0]]);
-        let is_old = offset.binary(Lt, Expr::index(0));
-        if shape[2].is(0) {
-            return is_old.select(old, zero);
-        }
-        let last = Expr::index(&shape[2] - 1);
-        let source = offset.binary(Max, Expr::index(0)).binary(Min, &last);
-        // A batch whose length cannot be right reads past the end, which fails the run.
-        let source =
-            lengths.is_possible(graph, &i[0], &given).select(source, Expr::index(&shape[2]));
-        let coords: Vec<_> = i.iter().cloned().map(Coord::Index).collect();
-        let fresh = graph.gather(new, ops::replaced(&coords, 2, Coord::Data(source)));
-        is_old.select(old, offset.binary(Le, last).select(fresh, zero))
-    })?;
-    if let Some(past) = past.filter(|_| !shape[2].is(0)) {
-        graph.note_cache(past, present, window, 2, start);
-    }
-    Ok(present)
-}
+pub(super) const OPERATORS: Family = &[op("GroupQueryAttention", 1..=1, Many(grouped)).without(&[
+    "k_quant_type",
+    "k_scale",
+    "kv_cache_bit_width",
+    "output_qk",
+    "qk_output",
+    "query_seqlens",
+    "v_quant_type",
+    "v_scale",
+])];
 
 /// The queries, keys and values with their heads split. All may be packed in the first input.
 fn heads(graph: &mut Graph, node: &Node) -> Result<[Tensor; 3]> {
@@ -153,6 +76,83 @@ fn positions(graph: &mut Graph, node: &Node, starts: Tensor, total: &Index) -> R
     }))
 }
 
+/// The keys and values, with the new ones among them.
+struct Caches {
+    /// What the node gives.
+    present: [Tensor; 2],
+    /// What its queries attend to.
+    attended: [Tensor; 2],
+    /// For each batch, the position of the first of those, if it is not 0.
+    starts: Option<Tensor>,
+}
+
+impl Caches {
+    /// Caches with room for every position.
+    fn whole(graph: &mut Graph, node: &Node, new: [Tensor; 2], lengths: &Lengths) -> Result<Self> {
+        let keys = updated(graph, node.optional(3), new[0], lengths)?;
+        let values = updated(graph, node.optional(4), new[1], lengths)?;
+        let mut in_use = |x: Tensor| ops::narrow(graph, x, 2, &0.into(), &lengths.total);
+        Ok(Self {
+            present: [keys, values],
+            attended: [in_use(keys)?, in_use(values)?],
+            starts: None,
+        })
+    }
+
+    fn sliding(graph: &mut Graph, node: &Node, new: [Tensor; 2], cache: &Sliding) -> Result<Self> {
+        let past = [node.input(3)?, node.input(4)?];
+        let run = |graph: &mut Graph, starts: Tensor, rows: &Index| -> Result<[Tensor; 2]> {
+            let keys = cache.run(graph, past[0], new[0], starts, rows)?;
+            Ok([keys, cache.run(graph, past[1], new[1], starts, rows)?])
+        };
+        let room = &cache.lengths.room;
+        let starts = cache.present_starts(graph)?;
+        let present = run(graph, starts, room)?;
+        // Only the last query's window is sure to stay.
+        let queries = graph[node.input(0)?].shape[1].clone();
+        if graph.guess(-&queries + 1) {
+            return Ok(Self { present, attended: present, starts: Some(starts) });
+        }
+        let starts = cache.past_starts(graph)?;
+        let rows = room + &graph[new[0]].shape[2];
+        Ok(Self { present, attended: run(graph, starts, &rows)?, starts: Some(starts) })
+    }
+
+    /// The columns of `bias` for the attended keys. It has one for each of the `total` positions.
+    fn own_columns(&self, graph: &mut Graph, bias: Tensor, total: &Index) -> Result {
+        let from = ops::check_rank(graph, "the bias", bias, 4..=4)?;
+        let fault = || format!("the bias covers {} keys, but there are {total}", from[3]);
+        ops::require(graph, &from[3] - total, fault)?;
+        let Some(starts) = self.starts else {
+            return Ok(ops::narrow(graph, bias, 3, &0.into(), total)?);
+        };
+        let keys = graph[self.attended[0]].shape.clone();
+        let bias = ops::expand(graph, bias, &ops::replaced(&from, 0, &keys[0]))?;
+        let shape = vec![keys[0].clone(), from[1].clone(), from[2].clone(), keys[2].clone()];
+        Ok(ops::generate(graph, shape, |graph, i| {
+            let position = graph.load(starts, [&i[0]]) + Expr::index(&i[3]);
+            let column = Coord::Data(position.binary(Min, Expr::index(total - 1)));
+            graph.gather(bias, i[..3].iter().cloned().map(Coord::Index).chain([column]))
+        })?)
+    }
+
+    /// Each batch's entry of `positions`, counted from its first attended key.
+    fn relative(&self, graph: &mut Graph, positions: Tensor) -> Result {
+        Ok(self
+            .starts
+            .map_or(Ok(positions), |starts| ops::binary(graph, Sub, positions, starts))?)
+    }
+}
+
+/// The score of each head's attention sink. A smooth softmax has one of 0.
+fn sinks(graph: &mut Graph, node: &Node, heads: &Index) -> Result<Option<Tensor>> {
+    let is_smooth = node.int("smooth_softmax")? == Some(1);
+    if is_smooth && node.optional(11).is_none() {
+        return Ok(Some(graph.map(vec![heads.clone()], |_, _| Scalar::zero(DType::F32).into())));
+    }
+    Ok(node.optional(11))
+}
+
 /// Causal attention in which each batch has its own number of keys in the cache.
 fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let original = node.input(0)?;
@@ -190,51 +190,37 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
             key = rotate(graph, key, tables, positions, (is_interleaved, Some(turned)))?;
         }
     }
-    let room = node.optional(3).and_then(|past| graph[past].shape.get(2).cloned());
-    let room = total.greatest(room.unwrap_or(0.into()));
-    let lengths = Lengths { last_keys, kept, total: total.clone(), room };
-    let keys = updated(graph, node.optional(3), key, &lengths)?;
-    let values = updated(graph, node.optional(4), value, &lengths)?;
+    let given = node.optional(3).and_then(|past| graph[past].shape.get(2).cloned());
+    let given = given.unwrap_or(0.into());
+    let window = node.int("local_window_size")?.filter(|&size| size > 0);
+    let window = window.map(|size| size.min(ops::MAX_ELEMENTS));
+    let lengths = Lengths { last_keys, kept, total: total.clone(), room: total.greatest(&given) };
+    let slides = node.flag("sliding_window_cache", false)?;
+    ensure!(window.is_some() || !slides, "\"sliding_window_cache\" needs a \"local_window_size\"");
+    let caches = match window.filter(|_| slides) {
+        // A cache that is shorter than the window grows until it holds that.
+        Some(window) if !graph.guess(given.greatest(window) - &total) => {
+            let lengths = Lengths { room: given.greatest(window), ..lengths };
+            Caches::sliding(graph, node, [key, value], &Sliding { lengths, window })?
+        }
+        _ => Caches::whole(graph, node, [key, value], &lengths)?,
+    };
 
-    let mut in_use = |x: Tensor, axis: usize| ops::narrow(graph, x, axis, &0.into(), &total);
-    let operands = [query, in_use(keys, 2)?, in_use(values, 2)?];
-    let mut scores = Scores::new(graph, node, operands)?;
-    if let Some(bias) = node.optional(10) {
-        let covered = ops::check_rank(graph, "the bias", bias, 4..=4)?.remove(3);
-        let fault = || format!("the bias covers {covered} keys, but there are {total}");
-        ops::require(graph, &covered - &total, fault)?;
-        let bias = ops::narrow(graph, bias, 3, &0.into(), &total)?;
-        scores.bias(graph, Some(bias))?;
-    }
-    let window = node.int("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
-    let limits = [window, node.flag("causal", true)?.then_some(0)];
+    let [keys, values] = caches.attended;
+    let mut scores = Scores::new(graph, node, [query, keys, values])?;
+    let heads = graph[query].shape[1].clone();
+    scores.sinks = sinks(graph, node, &heads)?;
+    let bias = node.optional(10).map(|bias| caches.own_columns(graph, bias, &total)).transpose()?;
+    scores.bias(graph, bias)?;
+    let last_keys = caches.relative(graph, last_keys)?;
+    let first_queries = caches.relative(graph, first_queries)?;
+    let limits = [window.map(|size| size - 1), node.flag("causal", true)?.then_some(0)];
     scores.edit(graph, |graph, i, score| {
         let is_in_use = Expr::index(&i[3]).binary(Le, graph.load(last_keys, [&i[0]]));
         let ahead = Expr::index(&i[3] - &i[2]) - graph.load(first_queries, [&i[0]]);
         within(only_if(is_in_use, score), &ahead, limits)
     });
     let result = scores.attend(graph, true)?;
+    let [keys, values] = caches.present;
     Ok(vec![join_heads(graph, result, original)?, keys, values])
-}
-
-/// The table gives the size of a head if nothing else does, and one position is the first of a run.
-fn rotary_embedding(graph: &mut Graph, node: &Node) -> Result {
-    ensure!(node.float("scale", 1.0)? == 1.0, "\"scale\" must be 1");
-    let [original, mut positions, cos, sin] = node.first()?;
-    let from = ops::check_rank(graph, "the input", original, 3..=4)?;
-    let x = if from.len() == 3 && node.int("num_heads")?.unwrap_or(0) == 0 {
-        let size = ops::check_rank(graph, "a table of angles", cos, 2..=2)?.remove(1) * 2;
-        let split = [&from[..2], &[&from[2] / size.greatest(1), size]].concat();
-        let split = ops::reshape(graph, original, split)?;
-        ops::transpose(graph, split, &[0, 2, 1, 3])?
-    } else {
-        split_heads(graph, node, original, "num_heads")?
-    };
-    if graph[positions].shape.len() < 2 {
-        let first = single(graph, positions)?.cast(DType::I64);
-        let shape = vec![1.into(), graph[x].shape[2].clone()];
-        positions = graph.map(shape, |_, i| first + Expr::index(&i[1]));
-    }
-    let turned = rotate(graph, x, [cos, sin], Some(positions), rotation(node)?)?;
-    join_heads(graph, turned, original)
 }

@@ -3,6 +3,8 @@
 
 mod attention;
 mod blockwise;
+mod cache;
+mod experts;
 mod fused;
 mod gated;
 mod grouped;
@@ -10,6 +12,8 @@ mod integer;
 mod norm;
 mod precursors;
 mod qlinear;
+mod rotary;
+mod router;
 
 use claret_graph::{Graph, Tensor, ops};
 use claret_kernel::BinaryOp::Add;
@@ -20,6 +24,7 @@ use crate::error::Result;
 pub(super) const FAMILIES: &[Family] = &[
     attention::OPERATORS,
     blockwise::OPERATORS,
+    experts::OPERATORS,
     fused::OPERATORS,
     gated::OPERATORS,
     grouped::OPERATORS,
@@ -27,6 +32,7 @@ pub(super) const FAMILIES: &[Family] = &[
     norm::OPERATORS,
     precursors::OPERATORS,
     qlinear::OPERATORS,
+    rotary::OPERATORS,
 ];
 
 /// `x` plus each of the `terms` that is given, which must broadcast to it. 16-bit floats give

@@ -31,12 +31,23 @@ fn features(graph: &mut Graph, x: Tensor, operands: &[Option<Tensor>]) -> Result
     Ok([rank - 1])
 }
 
+/// What a skip norm takes the norm of. If that is an output too, it is as rounded there, so that it is
+/// stored only once.
+fn residual(graph: &mut Graph, node: &Node, x: Tensor, terms: [Option<Tensor>; 2]) -> Result {
+    let sum = wide_sum(graph, x, terms)?;
+    if !node.wants(3) {
+        return Ok(sum);
+    }
+    let rounded = ops::cast(graph, sum, graph[x].dtype);
+    Ok(ops::widen(graph, rounded))
+}
+
 /// Gives the result, the mean, the inverse deviation and the sum.
 fn skip_layer_norm(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let [x, skip, scale] = node.first()?;
     let shift = node.optional(3);
     let dtype = graph[x].dtype;
-    let sum = wide_sum(graph, x, [Some(skip), node.optional(4)])?;
+    let sum = residual(graph, node, x, [Some(skip), node.optional(4)])?;
     let axes = features(graph, sum, &[Some(scale), shift])?;
     let result = ops::layer_norm(graph, sum, &axes, epsilon(node)?, scale, shift)?;
     let parts = ops::normalize(graph, sum, &axes, epsilon(node)?)?;
@@ -47,7 +58,7 @@ fn skip_layer_norm(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
 /// As [`skip_layer_norm`], with a mean that is taken to be 0.
 fn skip_rms_norm(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let [x, skip, scale] = node.first()?;
-    let sum = wide_sum(graph, x, [Some(skip), node.optional(3)])?;
+    let sum = residual(graph, node, x, [Some(skip), node.optional(3)])?;
     let axes = features(graph, sum, &[Some(scale)])?;
     let result = ops::rms_norm(graph, sum, &axes, epsilon(node)?, scale)?;
     let factor = ops::inverse_rms(graph, sum, &axes, epsilon(node)?)?;

@@ -1,39 +1,26 @@
 //! One kernel's code, statement by statement.
 
 use claret_kernel::ir::{Op, Stmt, ValueId, VariableId};
-use claret_kernel::{DType, Kernel, Scalar, Type};
+use claret_kernel::{Scalar, Type};
 
 use super::spelling::register_type;
-use super::writer::{Register, Role, Writer};
+use super::writer::{Register, Role, Writer, param_name};
+use crate::Member;
 
 /// A block that runs work-item `%item` of group `%group`, with its local memory at `%local`.
 pub(super) struct Body {
     pub text: String,
-    /// The declarations of its buffer arguments.
-    pub buffers: Vec<String>,
-    /// The declarations of its scalar arguments.
-    pub params: Vec<String>,
     pub local_bytes: u32,
 }
 
 impl Body {
     /// The code of a legal kernel.
-    pub fn of(kernel: &Kernel, role: Role) -> Self {
-        let mut writer = Writer::new(kernel, role);
-        let layout = writer.locate_buffers();
+    pub fn of(member: &Member<'_>, role: Role) -> Self {
+        let mut writer = Writer::new(member, role);
+        let local_bytes = writer.locate_buffers();
         writer.declare_variables();
-        writer.block(&kernel.body);
-
-        let declare = |(position, dtype): (usize, &DType)| {
-            format!(".param .u{} {}", dtype.bits(), writer.param_name(position))
-        };
-        let params = kernel.params.iter().enumerate().map(declare).collect();
-        Self {
-            text: writer.finish(),
-            buffers: layout.arguments,
-            params,
-            local_bytes: layout.local_bytes,
-        }
+        writer.block(&member.kernel.body);
+        Self { text: writer.finish(), local_bytes }
     }
 }
 
@@ -101,7 +88,7 @@ impl Writer<'_> {
         match *op {
             Op::Const(scalar) => in_every_lane(self.constant(scalar)),
             Op::Param(position) => {
-                let from = format!("[{}]", self.param_name(position as usize));
+                let from = format!("[{}]", param_name(self.link.params[position as usize]));
                 self.read("ld.param", ty, &from, None)
             }
             Op::LocalId(dimension) => vec![self.local_id(dimension.into())],

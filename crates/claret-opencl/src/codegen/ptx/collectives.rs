@@ -21,9 +21,7 @@ impl Writer<'_> {
         }
         match self.role {
             Role::Standalone => self.line("bar.sync 0"),
-            Role::Member(_) => {
-                self.line(format!("bar.sync %barrier, {}", self.kernel.group_items()))
-            }
+            Role::Member => self.line(format!("bar.sync %barrier, {}", self.kernel.group_items())),
         }
     }
 

@@ -37,7 +37,7 @@ impl Writer<'_> {
                 self.compute(I32, "add.s32", [within, start])
             }
             // A member's grid is one row.
-            (Role::Member(_), _) => self.constant(Scalar::zero(I32)),
+            (Role::Member, _) => self.constant(Scalar::zero(I32)),
         }
     }
 
@@ -46,8 +46,8 @@ impl Writer<'_> {
             (Role::Standalone, _) => {
                 self.copy(I32, format_args!("%envreg{}", FIRST_SIZE_REGISTER + dimension))
             }
-            (Role::Member(_), 0) => "%groups".into(),
-            (Role::Member(_), _) => self.constant(Scalar::int(I32, 1)),
+            (Role::Member, 0) => "%groups".into(),
+            (Role::Member, _) => self.constant(Scalar::int(I32, 1)),
         }
     }
 }

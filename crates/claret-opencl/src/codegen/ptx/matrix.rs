@@ -1,8 +1,8 @@
 //! The tensor cores' instructions: `ldmatrix`, a warp's `mma` and a warp-group's `wgmma`.
 
 use claret_kernel::DType::{self, U32, U64};
-use claret_kernel::MatrixUnit;
 use claret_kernel::ir::{Address, Mma, Orientation, ValueId, WarpGroupMma};
+use claret_kernel::{MatrixUnit, Narrow};
 
 use super::spelling::{list, stored_type};
 use super::writer::{Register, Writer};
@@ -27,6 +27,7 @@ fn load_matrix_instruction(orientation: Orientation) -> &'static str {
 
 fn operand_type(dtype: DType) -> String {
     match dtype {
+        DType::Narrow(Narrow::F8E4M3Fn) => "e4m3".into(),
         DType::F32 => "tf32".into(),
         DType::F16 | DType::BF16 => dtype.to_string(),
         _ => stored_type(dtype),
@@ -35,7 +36,8 @@ fn operand_type(dtype: DType) -> String {
 
 /// The types of a unit's accumulators, `A` and `B`, as its instructions list them.
 fn unit_types(unit: MatrixUnit) -> String {
-    [stored_type(unit.sum_type), operand_type(unit.a_type), operand_type(unit.b_type)].join(".")
+    let [a, b] = [unit.a_type, unit.b_type].map(|dtype| operand_type(unit.value_type(dtype)));
+    [stored_type(unit.sum_type), a, b].join(".")
 }
 
 fn mma_instruction(unit: MatrixUnit) -> String {
@@ -47,7 +49,7 @@ fn mma_instruction(unit: MatrixUnit) -> String {
 /// The last operands of a `wgmma`. They say that neither matrix is negated, which only floats can
 /// be, and that `B` is not transposed, which only halves can be.
 fn warp_group_flags(unit: MatrixUnit) -> &'static str {
-    match unit.a_type {
+    match unit.value_type(unit.a_type) {
         dtype if dtype.is_int() => "",
         dtype if dtype.is_half() => ", 1, 1, 0",
         _ => ", 1, 1",

@@ -9,7 +9,7 @@ use claret_kernel::{DType, Scalar, Type};
 use itertools::Itertools;
 
 use super::spelling::{computed_type, list, register_type, stored_type};
-use super::writer::{Register, Role, Writer};
+use super::writer::{Register, Role, Writer, buffer_name};
 
 /// The boundary that every buffer starts on, in bytes.
 const BUFFER_ALIGNMENT: u32 = 64;
@@ -20,10 +20,6 @@ const ACCESS_BYTES: usize = 16;
 /// The constant part of an address is 32 bits wide, which holds this many elements of any type.
 const MOST_OFFSET_ELEMENTS: u64 = 1 << 26;
 
-pub(super) fn declare_buffer(name: &str) -> String {
-    format!(".param .u64 .ptr .global .align 16 {name}")
-}
-
 /// Where a buffer starts.
 #[derive(Clone)]
 pub(super) enum Location {
@@ -33,14 +29,6 @@ pub(super) enum Location {
     Shared(u32),
     /// At the address in a register, in the work-item's own memory.
     Private(Register),
-}
-
-/// What a kernel's buffers need of the function around it.
-#[derive(Default)]
-pub(super) struct Layout {
-    /// The declarations of those that are arguments.
-    pub arguments: Vec<String>,
-    pub local_bytes: u32,
 }
 
 /// An address: a register and a number of bytes after it.
@@ -101,22 +89,23 @@ impl Payload {
 }
 
 impl Writer<'_> {
-    /// Gives each buffer its place, and loads the addresses of those that are arguments.
-    pub(super) fn locate_buffers(&mut self) -> Layout {
+    /// Gives each buffer its place, and loads the addresses of those that are arguments. Gives the
+    /// bytes of local memory.
+    pub(super) fn locate_buffers(&mut self) -> u32 {
         let alignment =
             if self.has_warp_group_mma { WARP_GROUP_ALIGNMENT } else { BUFFER_ALIGNMENT };
-        let mut layout = Layout::default();
+        let mut arguments = self.link.buffers.iter();
+        let mut local_bytes = 0_u32;
         for buffer in &self.kernel.buffers {
             let location = match buffer.space {
                 Space::Global { .. } => {
-                    let name = self.buffer_name(layout.arguments.len());
-                    layout.arguments.push(declare_buffer(&name));
+                    let name = buffer_name(*arguments.next().expect("its link has each buffer"));
                     let address = self.compute(DType::U64, "ld.param.u64", [format!("[{name}]")]);
                     Location::Global(address)
                 }
                 Space::Local { len } => {
-                    let start = layout.local_bytes.next_multiple_of(alignment);
-                    layout.local_bytes = start + len * buffer.dtype.size() as u32;
+                    let start = local_bytes.next_multiple_of(alignment);
+                    local_bytes = start + len * buffer.dtype.size() as u32;
                     Location::Shared(start)
                 }
                 Space::Alias { of } => self.locations[of.index()].clone(),
@@ -130,7 +119,7 @@ impl Writer<'_> {
             };
             self.locations.push(location);
         }
-        layout
+        local_bytes
     }
 
     fn state_space(&self, at: Address) -> &'static str {

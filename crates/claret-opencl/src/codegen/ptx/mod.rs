@@ -27,13 +27,14 @@ use self::body::Body;
 pub(crate) use self::collectives::{WARP_LANES, shuffle_segments};
 use self::memory::WARP_GROUP_ALIGNMENT;
 pub(crate) use self::persistent::{WORKER_ITEMS, teams};
-use self::writer::Role;
+use self::writer::{Role, buffer_name, param_name};
+use crate::codegen::member::Signature;
 use crate::codegen::{Listing, Syntax, name_of};
 use crate::{Dialect, Member};
+use itertools::Itertools;
 
 /// The parts of a function.
 struct Entry {
-    arguments: Vec<String>,
     group_size: [u32; 3],
     local_bytes: u32,
     code: String,
@@ -56,16 +57,26 @@ fn legal(kernel: &Kernel, target: &Target) -> Option<Kernel> {
 
 impl Entry {
     /// The function of a kernel that has a launch to itself.
-    fn standalone(kernel: &Kernel) -> Self {
-        let Body { text, buffers, params, local_bytes } = Body::of(kernel, Role::Standalone);
+    fn standalone(member: &Member<'_>) -> Self {
+        let Body { text, local_bytes, .. } = Body::of(member, Role::Standalone);
         let code = format!("{}mov.u32 %local, memory;\n{text}", grid::STANDALONE_PROLOGUE);
-        let arguments = [buffers, params].concat();
-        Self { arguments, group_size: kernel.group_size, local_bytes, code }
+        Self { group_size: member.kernel.group_size, local_bytes, code }
     }
 
     /// The whole program.
-    fn print(&self, name: &str, version: &str, architecture: &str) -> String {
-        let arguments = self.arguments.join(",\n");
+    fn print(
+        &self,
+        name: &str,
+        signature: &Signature,
+        version: &str,
+        architecture: &str,
+    ) -> String {
+        let buffers = (0..signature.spaces.len()).map(|position| {
+            format!(".param .u64 .ptr .global .align 16 {}", buffer_name(position))
+        });
+        let params = (signature.params.iter().enumerate())
+            .map(|(position, dtype)| format!(".param .u{} {}", dtype.bits(), param_name(position)));
+        let arguments = buffers.chain(params).join(",\n");
         let [x, y, z] = self.group_size;
         let local_bytes = self.local_bytes.max(1);
         let code = &self.code;
@@ -91,7 +102,8 @@ impl Entry {
 /// The driver compiles for the GPU that it has, from any architecture up to that GPU's own.
 fn architecture(compute_capability: u32) -> &'static str {
     match compute_capability {
-        ..90 => "sm_80",
+        ..89 => "sm_80",
+        89 => "sm_89",
         90 => "sm_90a",
         _ => "sm_90",
     }
@@ -99,14 +111,16 @@ fn architecture(compute_capability: u32) -> &'static str {
 
 /// The oldest version of PTX that has all of the instructions in `kernels`.
 fn version(kernels: &[Kernel]) -> &'static str {
-    let mut mixes_types = false;
+    let is_recent = |stmt: &Stmt| match stmt {
+        Stmt::WarpGroupMma(mma) => mma.unit.a_type != mma.unit.b_type,
+        Stmt::Mma(mma) => mma.unit.encoding.is_some(),
+        _ => false,
+    };
+    let mut has_recent = false;
     for kernel in kernels {
-        walk(&kernel.body, &mut |stmt| {
-            mixes_types |=
-                matches!(stmt, Stmt::WarpGroupMma(mma) if mma.unit.a_type != mma.unit.b_type);
-        });
+        walk(&kernel.body, &mut |stmt| has_recent |= is_recent(stmt));
     }
-    if mixes_types { "8.4" } else { "8.0" }
+    if has_recent { "8.4" } else { "8.0" }
 }
 
 /// The program of one kernel, or of a persistent kernel with several members. Nothing, if `dialect`
@@ -115,14 +129,14 @@ pub(super) fn print(members: &[Member<'_>], target: &Target, dialect: Dialect) -
     let architecture = architecture(dialect.assembles()?);
     let kernels = members.iter().map(|member| legal(member.kernel, target));
     let kernels: Vec<_> = kernels.collect::<Option<_>>()?;
-    let links = members.iter().map(|member| member.link);
-    let (entry, prefetches) = match &kernels[..] {
-        [only] => (Entry::standalone(only), 0),
-        _ => (
-            persistent::entry(&kernels, links.clone(), target)?,
-            links.map(|link| link.prefetches).sum(),
-        ),
+    let made_legal =
+        |(kernel, member): (_, &Member<'_>)| Member { kernel, link: member.link.clone() };
+    let members = kernels.iter().zip(members).map(made_legal).collect_vec();
+    let signature = Signature::of(&members);
+    let entry = match &members[..] {
+        [only] => Entry::standalone(only),
+        _ => persistent::entry(&members, &signature, target)?,
     };
-    let text = entry.print(&name_of(&kernels), version(&kernels), architecture);
-    Some(Listing { syntax: Syntax::Ptx, kernels, prefetches, text })
+    let text = entry.print(&name_of(&kernels), &signature, version(&kernels), architecture);
+    Some(Listing { syntax: Syntax::Ptx, kernels, signature, text })
 }

@@ -10,9 +10,6 @@
 //!
 //! A worker runs a smaller member's groups side by side, in *teams* with their own barriers.
 //!
-//! The arguments are every member's buffers, the counter, the buffers that are prefetched, every
-//! member's scalars, every member's number of groups, and the ranges that are prefetched.
-//!
 //! The counter is zero before and after the launch. Its low half counts the shares that are taken,
 //! and its high half those that are done.
 //!
@@ -29,14 +26,15 @@
 //! | `%last` | What the last taking of all gets. Each worker takes one that does not exist |
 
 use claret_kernel::{Kernel, Target};
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::body::Body;
 use super::collectives::WARP_LANES;
-use super::memory::{WARP_GROUP_ALIGNMENT, declare_buffer};
-use super::writer::Role;
+use super::memory::WARP_GROUP_ALIGNMENT;
+use super::writer::{Role, buffer_name, param_name};
 use super::{Entry, legal};
-use crate::Link;
+use crate::codegen::member::Signature;
+use crate::{Link, PrefetchArguments};
 
 /// The work-items of a worker.
 pub(crate) const WORKER_ITEMS: u32 = 256;
@@ -49,7 +47,6 @@ const ONE_TAKEN: u32 = 1;
 const ONE_DONE: u32 = 1 << 16;
 
 struct Member {
-    position: usize,
     link: Link,
     body: Body,
     /// The work-items of each team.
@@ -61,21 +58,22 @@ struct Member {
 
 impl Member {
     /// Nothing, unless a group of `kernel` is a row of whole warps that fits a worker.
-    fn new(kernel: &Kernel, position: usize, link: Link, target: &Target) -> Option<Self> {
-        let [items, 1, 1] = kernel.group_size else { return None };
-        let body = Body::of(kernel, Role::Member(position));
+    fn new(member: &crate::Member<'_>, target: &Target) -> Option<Self> {
+        let [items, 1, 1] = member.kernel.group_size else { return None };
+        let link = member.link.clone();
+        let body = Body::of(member, Role::Member);
         let local_bytes = body.local_bytes.next_multiple_of(WARP_GROUP_ALIGNMENT);
         let room = u32::try_from(target.local_memory).ok()?.checked_sub(MAILBOX_BYTES)?;
         let teams = (WORKER_ITEMS / items).min(room / local_bytes.max(1));
         let fits = teams > 0 && items.is_multiple_of(WARP_LANES);
-        fits.then_some(Self { position, link, body, items, teams, local_bytes })
+        fits.then_some(Self { link, body, items, teams, local_bytes })
     }
 
     /// Sets `%groups` and `%shares`.
     fn count_shares(&self) -> String {
-        let position = self.position;
+        let groups = param_name(self.link.groups);
         format!(
-            "ld.param.u32 %groups, [groups_{position}];
+            "ld.param.u32 %groups, [{groups}];
 min.u32 %shares, %groups, %workers;
 "
         )
@@ -106,22 +104,20 @@ $next:
         )
     }
 
-    /// The names of the arguments of the ranges that it prefetches, less their first word.
-    fn ranges(&self) -> impl Iterator<Item = String> {
-        (0..self.link.prefetches).map(|range| format!("{range}_{}", self.position))
-    }
-
     /// Starts the worker's part of each prefetch, unless it has, and goes on at `label`. That is left to
     /// the second warp, as the first has the counter to see to.
     fn prefetch(&self, label: &str) -> String {
-        if self.link.prefetches == 0 {
+        if self.link.prefetches.is_empty() {
             return String::new();
         }
-        let range = |name: String| {
+        let range = |arguments: &PrefetchArguments| {
+            let buffer = buffer_name(arguments.buffer);
+            let start = param_name(arguments.start);
+            let bytes = param_name(arguments.bytes_per_worker);
             format!(
-                "ld.param.u64 %range, [ahead{name}];
-ld.param.u32 %first, [first{name}];
-ld.param.u32 %bytes, [bytes{name}];
+                "ld.param.u64 %range, [{buffer}];
+ld.param.u32 %first, [{start}];
+ld.param.u32 %bytes, [{bytes}];
 mad.lo.u32 %first, %worker, %bytes, %first;
 mad.wide.u32 %range, %first, 1, %range;
 setp.ne.u32 %go, %bytes, 0;
@@ -129,7 +125,7 @@ setp.ne.u32 %go, %bytes, 0;
 "
             )
         };
-        let ranges = self.ranges().map(range).join("");
+        let ranges = self.link.prefetches.iter().map(range).join("");
         format!(
             "@!%asks bra {label};
 mov.u32 %worker, %ctaid.x;
@@ -186,7 +182,6 @@ const PROLOGUE: &str = "\
 .reg .b32 %worker, %first, %bytes;
 .reg .b64 %counter, %range;
 .reg .pred %leads, %go, %asks;
-ld.param.u64 %counter, [counter];
 mov.u32 %thread, %tid.x;
 setp.eq.u32 %leads, %thread, 0;
 mov.u32 %workers, %nctaid.x;
@@ -227,46 +222,31 @@ ld.shared.u32 %taken, [memory+{mailbox}];
 
 /// How many groups of `kernel` a worker runs at once, if it can be a member.
 pub(crate) fn teams(kernel: &Kernel, target: &Target) -> Option<u32> {
-    Member::new(&legal(kernel, target)?, 0, Link::default(), target).map(|member| member.teams)
+    let kernel = legal(kernel, target)?;
+    Member::new(&crate::Member::in_turn(&[&kernel])[0], target).map(|member| member.teams)
 }
 
-fn arguments(members: &[Member]) -> Vec<String> {
-    let buffers = members.iter().flat_map(|member| member.body.buffers.clone());
-    let params = members.iter().flat_map(|member| member.body.params.clone());
-    let groups = members.iter().map(|member| format!(".param .u32 groups_{}", member.position));
-    let ranges = || members.iter().flat_map(Member::ranges);
-    let prefetched = ranges().map(|name| declare_buffer(&format!("ahead{name}")));
-    let extents = ranges()
-        .flat_map(|name| ["first", "bytes"].map(|word| format!(".param .u32 {word}{name}")));
-    chain!(buffers, [declare_buffer("counter")], prefetched, params, groups, extents).collect()
-}
-
-/// The function whose members are the legal `kernels`, if they can all be members.
+/// The function of legal `members`, if they can all be members.
 pub(super) fn entry(
-    kernels: &[Kernel],
-    links: impl Iterator<Item = Link>,
+    members: &[crate::Member<'_>],
+    signature: &Signature,
     target: &Target,
 ) -> Option<Entry> {
-    let member = |(position, (kernel, link))| Member::new(kernel, position, link, target);
     let members: Vec<_> =
-        kernels.iter().zip(links).enumerate().map(member).collect::<Option<_>>()?;
+        members.iter().map(|it| Member::new(it, target)).collect::<Option<_>>()?;
     let most_takings = (members.len() + 1) * target.compute_units as usize;
     if most_takings >= ONE_DONE as usize {
         return None;
     }
     let mailbox = members.iter().map(|member| member.teams * member.local_bytes).max()?;
 
-    let mut code = String::from(PROLOGUE);
+    let counter = buffer_name(signature.spaces.len() - 1);
+    let mut code = format!("{PROLOGUE}ld.param.u64 %counter, [{counter}];\n");
     for member in &members {
         code += &member.count_shares();
         code += "add.u32 %last, %last, %shares;\n";
     }
     code += &take_share("relaxed", ONE_TAKEN, mailbox);
-    code += &members.iter().map(|member| member.code(mailbox)).join("");
-    Some(Entry {
-        arguments: arguments(&members),
-        group_size: [WORKER_ITEMS, 1, 1],
-        local_bytes: mailbox + MAILBOX_BYTES,
-        code,
-    })
+    code.extend(members.iter().map(|member| member.code(mailbox)));
+    Some(Entry { group_size: [WORKER_ITEMS, 1, 1], local_bytes: mailbox + MAILBOX_BYTES, code })
 }

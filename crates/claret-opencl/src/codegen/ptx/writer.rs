@@ -12,22 +12,34 @@ use rustc_hash::FxHashMap;
 
 use super::memory::Location;
 use super::spelling::{immediate, register_type};
+use crate::{Link, Member};
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     /// By itself.
     Standalone,
-    /// As the member at this position of a persistent kernel. It has only some of the work-group's
+    /// As a member of a persistent kernel. It has only some of the work-group's
     /// items, which wait at `%barrier`, and its inputs may have been written in the same launch.
-    Member(usize),
+    Member,
 }
 
 /// The name of a register.
 pub(super) type Register = String;
 
+/// The name of the function's buffer argument at `position`.
+pub(super) fn buffer_name(position: usize) -> String {
+    format!("b{position}")
+}
+
+/// The same for a scalar.
+pub(super) fn param_name(position: usize) -> String {
+    format!("p{position}")
+}
+
 pub(super) struct Writer<'a> {
     pub kernel: &'a Kernel,
+    pub link: &'a Link,
     pub role: Role,
     /// Where each buffer is.
     pub locations: Vec<Location>,
@@ -45,9 +57,10 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(kernel: &'a Kernel, role: Role) -> Self {
+    pub fn new(Member { kernel, link }: &'a Member<'_>, role: Role) -> Self {
         let mut writer = Self {
             kernel,
+            link,
             role,
             locations: Vec::new(),
             has_mma: false,
@@ -73,21 +86,6 @@ impl<'a> Writer<'a> {
         let declare = |(ty, count)| format!(".reg .{ty} %{ty}_<{count}>;\n");
         let registers = self.register_counts.iter().map(declare).join("");
         format!("{{\n{registers}{}}}\n", self.text)
-    }
-
-    pub fn buffer_name(&self, position: usize) -> String {
-        self.argument_name('b', position)
-    }
-
-    pub fn param_name(&self, position: usize) -> String {
-        self.argument_name('p', position)
-    }
-
-    fn argument_name(&self, letter: char, position: usize) -> String {
-        match self.role {
-            Role::Standalone => format!("{letter}{position}"),
-            Role::Member(member) => format!("{letter}{position}_{member}"),
-        }
     }
 
     pub fn line(&mut self, instruction: impl Display) {

@@ -2,7 +2,7 @@
 
 use claret_kernel::DType::{F32, I32};
 use claret_kernel::ir::{LOAD_MATRIX_LANES, Orientation, Stmt, WarpGroupMma, WarpGroupStep};
-use claret_kernel::{Buffer, DType, Fragment, Kernel, MatrixUnit, Position, Value};
+use claret_kernel::{Buffer, DType, Fragment, Kernel, MatrixUnit, Narrow, Position, Value};
 
 use super::kernels::{probe, probe_with};
 
@@ -35,9 +35,17 @@ fn right<'k>(row: Value<'k>, k: Value<'k>) -> Value<'k> {
     (row + k * k) % 11
 }
 
-/// A small whole `number` as a `dtype`, by way of the input so that no compiler knows it.
-fn element<'k>(input: Buffer<'k>, number: Value<'k>, dtype: DType) -> Value<'k> {
-    input.at(number).load().cast(dtype)
+/// A small whole `number` as `unit` takes it in a `dtype`, by way of the input so that no compiler
+/// knows it.
+fn element<'k>(input: Buffer<'k>, number: Value<'k>, unit: MatrixUnit, dtype: DType) -> Value<'k> {
+    /// The bits of an `f32`'s fraction, and the bias of its exponent.
+    const FRACTION: u32 = 23;
+    const BIAS: i32 = 127;
+
+    let float = input.at(number).load();
+    let Some(layout) = unit.encoding.and_then(Narrow::minifloat) else { return float.cast(dtype) };
+    let upper_bits = float.bitcast(I32) >> i64::from(FRACTION - layout.fraction);
+    (upper_bits - i64::from((BIAS - layout.bias) << layout.fraction)).max(0).cast(dtype)
 }
 
 /// Whether `sum` is 1 more than the product of two rows over `depth`.
@@ -58,9 +66,11 @@ pub(super) fn matrix_product(unit: MatrixUnit) -> Kernel {
     probe_with(unit.lanes(), "probe_matrix_product", |input, lane| {
         let k = lane.builder();
         let a = positions(&unit.a, lane).into_iter();
-        let a: Vec<_> = a.map(|at| element(input, left(at.row, at.column), unit.a_type)).collect();
+        let a: Vec<_> =
+            a.map(|at| element(input, left(at.row, at.column), unit, unit.a_type)).collect();
         let b = positions(&unit.b, lane).into_iter();
-        let b: Vec<_> = b.map(|at| element(input, right(at.row, at.column), unit.b_type)).collect();
+        let b: Vec<_> =
+            b.map(|at| element(input, right(at.row, at.column), unit, unit.b_type)).collect();
         let ones = vec![k.int(1).cast(unit.sum_type); unit.c.elements() as usize];
 
         let sums = k.mma(unit, &k.registers(&a), &k.registers(&b), &ones);
@@ -82,7 +92,8 @@ pub(super) fn warp_group_product(unit: MatrixUnit) -> Kernel {
         let row = item / 8;
         let piece = item % 8;
         for within in 0..piece_length {
-            let value = element(input, right(row, piece * piece_length + within), unit.b_type);
+            let value =
+                element(input, right(row, piece * piece_length + within), unit, unit.b_type);
             tile.at(row * row_length + (piece ^ (row % 8)) * piece_length + within).store(value);
         }
         k.barrier();
@@ -90,8 +101,9 @@ pub(super) fn warp_group_product(unit: MatrixUnit) -> Kernel {
         let lane = item % i64::from(unit.lanes());
         let first_row = item / i64::from(unit.lanes()) * i64::from(unit.rows());
         let a = positions(&unit.a, lane).into_iter();
-        let a =
-            a.map(|at| element(input, left(first_row + at.row, at.column + depth), unit.a_type));
+        let a = a.map(|at| {
+            element(input, left(first_row + at.row, at.column + depth), unit, unit.a_type)
+        });
         let a = k.registers(&a.collect::<Vec<_>>()).iter().map(Value::id).collect();
         let places = positions(&unit.c.side_by_side(2), lane);
         let sums: Vec<_> =

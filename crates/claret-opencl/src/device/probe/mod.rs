@@ -11,6 +11,7 @@ use self::kernels::{
     sub_groups,
 };
 use self::matrices::{load_matrix, matrix_product, warp_group_product};
+use crate::driver::Assembler;
 use crate::{Buffer, Context, Queue, Result};
 
 /// The local memory that a compiler may keep for itself, in bytes.
@@ -41,7 +42,14 @@ pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// PTX inside OpenCL C comes first, and then whole programs of it.
+fn runs_whole_ptx(context: &mut Context) -> Result<bool> {
+    let standalone = Probe { kernels: vec![grid_positions()], grid: GRID };
+    let workers = context.target().compute_units;
+    let persistent = Probe { kernels: vec![async_copy(), follower()], grid: [workers, 1, 1] };
+    Ok(passes(context, standalone)? && passes(context, persistent)?)
+}
+
+/// PTX inside OpenCL C comes first, and then whole programs of it: as cubins, or else as text.
 fn check_ptx(context: &mut Context) -> Result<()> {
     let claims_whole_ptx = std::mem::take(&mut context.device.dialect.whole_ptx);
     if context.device.dialect.ptx.is_some() && !passes(context, scalar_instructions())? {
@@ -49,11 +57,13 @@ fn check_ptx(context: &mut Context) -> Result<()> {
         context.device.target.shuffle_width = None;
     }
     if claims_whole_ptx && context.device.dialect.ptx.is_some() {
-        let standalone = Probe { kernels: vec![grid_positions()], grid: GRID };
-        let workers = context.target().compute_units;
-        let persistent = Probe { kernels: vec![async_copy(), follower()], grid: [workers, 1, 1] };
         context.device.dialect.whole_ptx = true;
-        if passes(context, standalone)? && passes(context, persistent)? {
+        context.assembler = context.device.dialect.ptx.and_then(Assembler::open);
+        if runs_whole_ptx(context)? {
+            return Ok(());
+        }
+        context.programs().clear();
+        if context.assembler.take().is_some() && runs_whole_ptx(context)? {
             return Ok(());
         }
     }
@@ -121,7 +131,7 @@ fn filled(context: &Context, queue: &Queue, bytes: &[u8]) -> Result<Buffer> {
 
 impl Probe {
     fn members(&self) -> Vec<crate::Member<'_>> {
-        self.kernels.iter().map(Into::into).collect()
+        crate::Member::in_turn(&Vec::from_iter(&self.kernels))
     }
 
     /// What went wrong; empty if nothing did.

@@ -42,6 +42,7 @@ fn prepared(sharing: [i64; 2], mask: Mask, shut: f64) -> Job {
         key: load(DType::F32, 1, &[&(&head / sharing[0]), &key, &depth]),
         value: load(DType::F32, 2, &[&(&head / sharing[1]), &key, &column]),
         score: mask(&At { head, query, key }).select(&dot, dot.literal(shut)),
+        sink: Scalar::from(f32::NEG_INFINITY).into(),
         zero_rows: ZeroRows::None,
     };
     let anchor = Anchor::Attention(attention.into());

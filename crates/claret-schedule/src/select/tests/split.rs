@@ -1,5 +1,5 @@
 use claret_graph::Graph;
-use claret_kernel::DType::F32;
+use claret_kernel::DType::{F16, F32};
 use claret_kernel::Target;
 
 use crate::testing::{attention, compile, product, softmax, sum};
@@ -19,6 +19,21 @@ fn a_product_is_cut_only_if_it_is_long_and_has_few_results() {
     );
     assert_eq!(launches(&graph, &[32, 16383]), ["contract g1 m32 n64 k16383"]);
     assert_eq!(launches(&graph, &[33, 16384]), ["contract g1 m33 n64 k16384"]);
+}
+
+#[test]
+fn a_long_product_of_halves_is_cut_in_two_if_large_tiles_would_leave_half_the_cores_idle() {
+    let target = Target::tensor_core_gpu();
+    let columns = 64 * i64::from(target.compute_units) / 4;
+    let is_cut = |dtype, rows: i64, depth: i64| {
+        let plan = compile(product(dtype, [-1, columns, depth]), &target).plan(&[rows]).unwrap();
+        plan.steps.len() == 2
+    };
+    assert!(is_cut(F16, 512, 8192));
+    assert!(!is_cut(F16, 513, 8192));
+    assert!(!is_cut(F16, 255, 8192));
+    assert!(!is_cut(F16, 512, 4096));
+    assert!(!is_cut(F32, 512, 8192));
 }
 
 #[test]
@@ -60,10 +75,10 @@ fn keys_are_cut_for_a_few_queries_that_would_leave_cores_idle() {
     let graph = attention(F32, [-1, -2, -3]);
     let is_cut = |dims: [i64; 3]| launches(&graph, &dims)[0].ends_with("in pieces");
     assert_eq!(launches(&graph, &[2, 1, 4096])[1], "reduce 128x8");
-    assert!(is_cut([8, 16, 513]));
-    assert!(!is_cut([9, 16, 513]));
-    assert!(!is_cut([8, 17, 513]));
-    assert!(!is_cut([8, 16, 512]));
+    assert!(is_cut([8, 16, 129]));
+    assert!(!is_cut([9, 16, 129]));
+    assert!(!is_cut([8, 17, 129]));
+    assert!(!is_cut([8, 16, 128]));
 }
 
 #[test]

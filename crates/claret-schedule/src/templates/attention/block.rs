@@ -6,12 +6,13 @@ use claret_kernel::{DType, Index, Value, Var};
 
 use crate::emit::{Emitter, Evaluator, Lanes, Mask};
 use crate::matrix::window::{Span, Window};
-use crate::task::AttentionWork;
 use crate::task::point::Point;
+use crate::task::{AttentionWork, KeyRange};
 
 pub(super) struct Block<'e, 'k> {
     pub e: &'e Emitter<'k>,
     pub attention: &'e Attention,
+    key_range: &'e KeyRange,
     stores: &'e [Store],
     /// Its batch, head and piece.
     pub point: Point,
@@ -40,6 +41,22 @@ pub(super) struct RowResult<'k> {
 pub(super) struct Scores {
     pub point: Point,
     pub present: Mask,
+    /// The key in the first lane.
+    first_key: Index,
+}
+
+impl Scores {
+    fn evaluate<'k>(&self, score: &Expr, dots: Value<'k>, loaded: &Evaluator<'_, 'k>) -> Value<'k> {
+        let mut evaluator = loaded.clone();
+        evaluator.results.push(dots);
+        evaluator.value(&self.point.expr(score), &self.present).splat(dots.lanes())
+    }
+}
+
+/// The keys that exist, and that a range leaves.
+pub(super) struct OpenKeys {
+    start: Index,
+    end: Index,
 }
 
 impl<'e, 'k> Block<'e, 'k> {
@@ -47,8 +64,7 @@ impl<'e, 'k> Block<'e, 'k> {
         let axes = &work.attention.axes;
         let pieces = volume(work.piece.as_slice());
         let query_blocks = volume(&axes.m).div_ceil(queries);
-        let is_causal = work.key_range.ends.iter().any(|end| axes.m.iter().any(|it| end.uses(it)));
-        let (grid, piece, head, number) = if is_causal {
+        let (grid, piece, head, number) = if work.is_causal() {
             // Later queries have more keys, and start first, so that the launch ends with short groups.
             let grid = [query_blocks.clone(), volume(&axes.g), pieces.clone()];
             let [from_last, head, piece] = e.group(&grid);
@@ -61,6 +77,7 @@ impl<'e, 'k> Block<'e, 'k> {
         let mut block = Self {
             e,
             attention: &work.attention,
+            key_range: &work.key_range,
             stores: &work.stores,
             point: Point::default().with(work.piece.as_slice(), &piece).with(&axes.g, &head),
             queries: Span {
@@ -74,7 +91,7 @@ impl<'e, 'k> Block<'e, 'k> {
             pieces,
             groups: grid.iter().product(),
         };
-        let (skipped, count) = block.unmasked_blocks(work);
+        let (skipped, count) = block.unmasked_blocks();
         block.first = skipped + &piece;
         block.turns = (count - piece).div_ceil(&block.pieces);
         block
@@ -85,30 +102,60 @@ impl<'e, 'k> Block<'e, 'k> {
     }
 
     /// The first block of keys that some query may attend to, and the number of such blocks.
-    fn unmasked_blocks(&self, work: &AttentionWork) -> (Index, Index) {
+    fn unmasked_blocks(&self) -> (Index, Index) {
         let e = self.e;
-        let range = &work.key_range;
+        let range = self.key_range;
         if range.starts.is_empty() && range.ends.is_empty() {
             return (0.into(), self.all_blocks());
         }
-        let zero = e.k.zero(DType::I64);
-        let keys = e.index(&volume(&self.attention.axes.k)).cast(DType::I64);
         let last_query = &self.queries.origin + self.queries.inside() - 1;
         let at_both_ends = |bound: &Expr| {
-            [&self.queries.origin, &last_query].map(|query| {
-                let bound = self.point.with(&self.attention.axes.m, query).expr(bound);
-                Evaluator::new(e, Lanes(1), &[]).value(&bound, &Mask::default())
-            })
+            [&self.queries.origin, &last_query]
+                .map(|query| self.bound_at(bound, &self.point.with(&self.attention.axes.m, query)))
         };
-        let starts = range.starts.iter().map(at_both_ends).map(|[a, b]| a.min(b));
-        let ends = range.ends.iter().map(at_both_ends).map(|[a, b]| a.max(b));
-        let key = |value: Value<'k>| {
-            e.bind(value.max(zero).min(keys), volume(&self.attention.axes.k) + 1)
-        };
-        let first = key(starts.fold(zero, Value::max)) / self.block_keys;
-        let end = key(ends.fold(keys, Value::min)).div_ceil(self.block_keys);
+        let OpenKeys { start, end } = self.open_between(
+            range.starts.iter().map(at_both_ends).map(|[a, b]| a.min(b)),
+            range.ends.iter().map(at_both_ends).map(|[a, b]| a.max(b)),
+        );
+        let first = start / self.block_keys;
+        let end = end.div_ceil(self.block_keys);
         let count = e.index(&(end - &first)).max(0);
         (first, e.bind(count, self.all_blocks() + 1))
+    }
+
+    fn bound_at(&self, bound: &Expr, point: &Point) -> Value<'k> {
+        Evaluator::new(self.e, Lanes(1), &[]).value(&point.expr(bound), &Mask::default())
+    }
+
+    fn open_between(
+        &self,
+        starts: impl Iterator<Item = Value<'k>>,
+        ends: impl Iterator<Item = Value<'k>>,
+    ) -> OpenKeys {
+        let e = self.e;
+        let count = volume(&self.attention.axes.k);
+        let zero = e.k.zero(DType::I64);
+        let keys = e.index(&count).cast(DType::I64);
+        let key = |value: Value<'k>| e.bind(value.max(zero).min(keys), &count + 1);
+        OpenKeys {
+            start: key(starts.fold(zero, Value::max)),
+            end: key(ends.fold(keys, Value::min)),
+        }
+    }
+
+    /// The keys that the query in `row` may attend to.
+    pub fn open_keys(&self, row: &Index) -> OpenKeys {
+        let point = self.row_point(row);
+        let own = |bound: &Expr| self.bound_at(bound, &point);
+        self.open_between(
+            self.key_range.starts.iter().map(own),
+            self.key_range.ends.iter().map(own),
+        )
+    }
+
+    /// The part of the score that [`Self::score_within`] evaluates.
+    pub fn score_inside(&self) -> &Expr {
+        self.key_range.score_inside.as_ref().unwrap_or(&self.attention.score)
     }
 
     /// The block of keys that it takes at `turn`. Past the last turn it is some block.
@@ -167,19 +214,41 @@ impl<'e, 'k> Block<'e, 'k> {
 
     /// The scores at `point` for `lanes` neighbours among `keys`, from `column` on.
     pub fn scores(&self, point: &Point, keys: &Span, column: Index, lanes: Lanes) -> Scores {
-        let key = &keys.origin + column + lanes.of(&0.into());
+        let first_key = &keys.origin + column;
+        let key = &first_key + lanes.of(&0.into());
         let present = Mask::default().below(&key, &keys.extent);
-        Scores { point: point.with(&self.attention.axes.k, &key), present }
+        Scores { point: point.with(&self.attention.axes.k, &key), present, first_key }
     }
 
     /// Turns `dots` into `scores`, with minus infinity for the keys that do not exist. `loaded` may
     /// hold some of what that takes.
     pub fn score(&self, scores: &Scores, dots: Value<'k>, loaded: &Evaluator<'_, 'k>) -> Value<'k> {
-        let mut evaluator = loaded.clone();
-        evaluator.results.push(dots);
-        let score = evaluator.value(&scores.point.expr(&self.attention.score), &scores.present);
-        let present = self.e.test(Lanes(dots.lanes()), &scores.present);
-        present.select(score.splat(dots.lanes()), f64::NEG_INFINITY)
+        let score = scores.evaluate(&self.attention.score, dots, loaded);
+        self.e.test(Lanes(dots.lanes()), &scores.present).select(score, f64::NEG_INFINITY)
+    }
+
+    /// The same, given the query's `open` keys. It compares constants with what all the scores of a
+    /// work-item's row share, which takes one instruction for each bound.
+    pub fn score_within(
+        &self,
+        open: &OpenKeys,
+        scores: &Scores,
+        dots: Value<'k>,
+        loaded: &Evaluator<'_, 'k>,
+    ) -> Value<'k> {
+        let Some(inside) = &self.key_range.score_inside else {
+            return self.score(scores, dots, loaded);
+        };
+        let e = self.e;
+        let offset = scores.first_key.offset();
+        let base = &scores.first_key - offset;
+        let own = |lane: u32| e.index(&Index::from(offset + i64::from(lane)));
+        let offsets = e.k.pack(&(0..dots.lanes()).map(own).collect::<Vec<_>>());
+        let mut is_open = offsets.lt(e.index(&(&open.end - &base)));
+        if !self.key_range.starts.is_empty() {
+            is_open = is_open & !offsets.lt(e.index(&(&open.start - &base)));
+        }
+        is_open.select(scores.evaluate(inside, dots, loaded), f64::NEG_INFINITY)
     }
 
     /// The point of the vector of results in `row` that starts at `feature`, and which lanes exist.

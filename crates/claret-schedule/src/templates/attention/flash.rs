@@ -1,5 +1,6 @@
 //! The configs of attention on a matrix unit, and the model of their cost.
 
+use claret_graph::fuse::volume;
 use claret_kernel::{Index, MatrixUnit, Target};
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub struct Config {
     /// Sub-groups that share a query.
     parts: u32,
     keys: u32,
-    /// Blocks of keys that are staged at once: 1 or 2.
+    /// Blocks of keys that are staged at once: from 1 to 3.
     stages: u32,
 }
 
@@ -35,6 +36,19 @@ pub(in crate::templates) struct Flash<'a> {
 impl Flash<'_> {
     fn tiles(&self, Config { queries, parts, keys, stages }: Config) -> Tiles {
         Tiles::new(self.work.atom, head_size(self.work), queries, parts, keys, stages)
+    }
+
+    /// Whether it reads a long cache once, straight from memory.
+    fn streams(&self) -> bool {
+        self.work.piece.is_some() && self.target.async_copy
+    }
+
+    /// The share of all blocks of keys that the mask leaves.
+    fn unmasked_share(&self, problem: &Problem) -> f64 {
+        match self.work.is_causal() {
+            true => 1.0 - 0.5 * (problem.queries as f64 / problem.keys as f64).min(1.0),
+            false => 1.0,
+        }
     }
 
     fn second_product(&self, own_keys: u32) -> Option<SecondProduct> {
@@ -73,7 +87,12 @@ impl<'a> Template<'a> for Flash<'a> {
     }
 
     fn problem(&self, sizes: &Sizes<'_>) -> Problem {
-        Problem::of(self.work, sizes)
+        let mut problem = Problem::of(self.work, sizes);
+        let rows = self.unit.rows();
+        if sizes.is_at_most(&volume(&self.work.attention.axes.m), rows.into()) {
+            problem.queries = problem.queries.min(rows.into());
+        }
+        problem
     }
 
     fn configs(&self, _: &Problem) -> Vec<Config> {
@@ -92,7 +111,9 @@ impl<'a> Template<'a> for Flash<'a> {
                 && self.threads(config) <= max_threads(self.target)
                 && u64::from(self.tiles(config).local_bytes()) <= self.target.local_memory
         };
-        iproduct!([1, 2, 4, 8], [1, 2, 4, 8], own_keys, [1, 2]).map(config).filter(fits).collect()
+        let most_stages = if self.streams() { 3 } else { 2 };
+        let all = iproduct!([1, 2, 4, 8], [1, 2, 4, 8], own_keys, 1..=most_stages);
+        all.map(config).filter(fits).collect()
     }
 
     fn cost(&self, problem: &Problem, config: Config) -> Cost {
@@ -118,11 +139,36 @@ impl<'a> Template<'a> for Flash<'a> {
         let per_block = own_keys * (features * per_feature + SCORE) + width + BLOCK;
         let instructions =
             blocks * per_block + rows * width / threads * (OUTPUT + OUTPUT_PART * parts);
-        let computing = instructions * (threads / ISSUE_WIDTH).max(ISSUE_LATENCY / resident);
-        let elements = rows * f64::from(tiles.depth) + blocks * f64::from(config.keys) * features;
-        let loading = elements * element_bytes / BYTES_PER_CYCLE;
+        let issue = |resident: f64| (threads / ISSUE_WIDTH).max(ISSUE_LATENCY / resident);
+        let block_bytes = f64::from(config.keys) * features * element_bytes;
+        if self.streams() {
+            let computing = instructions * issue(resident) / blocks;
+            let loading = block_bytes / machine.core_memory_bytes_per_cycle;
+            let turn = match config.stages {
+                1 => computing + loading + machine.memory_latency,
+                2 => computing.max(loading + machine.memory_latency),
+                _ => computing.max(loading),
+            };
+            // The first block overlaps nothing, and a length seldom deals out evenly.
+            return (groups * (blocks + 1.0) * turn).into();
+        }
+        let query_bytes = rows * f64::from(tiles.depth) * element_bytes;
+        let loading = (query_bytes + blocks * block_bytes) / BYTES_PER_CYCLE;
         let waits = if config.stages == 1 { blocks } else { 1.2 };
-        (groups * (computing + loading + waits * machine.key_block_wait / resident)).into()
+        let group = |resident: f64| {
+            instructions * issue(resident) + loading + waits * machine.key_block_wait / resident
+        };
+        // A mask shortens most groups, but not the longest. Groups that are too many for a persistent
+        // kernel cut it in three.
+        let all = groups * self.unmasked_share(problem) * group(resident);
+        if !self.work.is_causal() {
+            return all.into();
+        }
+        let longest = group((1.0 + resident) / 2.0);
+        let fills_workers = |items: u32| groups * threads > f64::from(items);
+        let launches =
+            if self.target.persistent_items.is_some_and(fills_workers) { 2.0 } else { 0.0 };
+        (all.max(longest) + launches * machine.group_start).into()
     }
 
     fn threads(&self, config: Config) -> u32 {

@@ -9,7 +9,7 @@ use claret_kernel::ir::Space;
 use claret_kernel::{BinaryOp, Bit, Buffer, DType, Index, MatrixUnit, Value};
 use itertools::{Itertools, iproduct};
 
-use super::block::{Block, RowResult, Scores};
+use super::block::{Block, OpenKeys, RowResult, Scores};
 use super::softmax::{OnlineSoftmax, RunningSum, Weights, combined, weight};
 use super::weighted::{STRIP_ATOMS, SecondProduct};
 use crate::emit::{Evaluator, Lanes, Mask, Summation};
@@ -74,6 +74,7 @@ struct Row<'k> {
     number: Index,
     /// The registers of an atom that are in it.
     registers: Vec<u32>,
+    open: OpenKeys,
     softmax: OnlineSoftmax<'k>,
 }
 
@@ -97,8 +98,10 @@ pub(super) fn attend<'b, 'k>(block: &'b Block<'b, 'k>, tiles: Tiles, second: &'b
     block.query_window(0..tiles.depth).fetch_async(e, &kernel.queries()).write(e);
     if tiles.stages > 1 {
         kernel.fetch(&0.into());
-    } else {
-        e.commit_copies();
+    }
+    e.commit_copies();
+    for turn in 1..tiles.stages - 1 {
+        kernel.fetch_ahead(&turn.into());
     }
     e.repeat(&block.turns, |turn| kernel.take_turn(&turn));
     e.await_copies(0);
@@ -118,10 +121,10 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let dots = Accumulators::new(e, tiles.atom, Split::new(teams, atoms));
         let by_row =
             (0..unit.c.elements()).into_group_map_by(|&it| unit.c.known_position(0, it).row);
-        let row = |registers: Vec<u32>| Row {
-            number: dots.position(0, registers[0]).row,
-            registers,
-            softmax: OnlineSoftmax::new(e, e.summation),
+        let row = |registers: Vec<u32>| {
+            let number = dots.position(0, registers[0]).row;
+            let open = block.open_keys(&number);
+            Row { number, registers, open, softmax: OnlineSoftmax::new(e, e.summation) }
         };
         let output = |_| RunningSum::new(e, DType::F32, e.summation);
         let atom = |_| (0..unit.c.elements()).map(output).collect();
@@ -165,6 +168,12 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let span = block.keys(turn);
         block.key_window(&span, 0..self.tiles.depth).fetch_async(e, &self.keys(turn)).write(e);
         block.value_window(&span, 0..self.tiles.width).fetch_async(e, &self.values(turn)).write(e);
+    }
+
+    /// A turn past the last has an empty batch of copies, so that waits count the same.
+    fn fetch_ahead(&self, turn: &Index) {
+        let e = self.block.e;
+        e.when_below(turn, &self.block.turns, || self.fetch(turn));
         e.commit_copies();
     }
 
@@ -202,17 +211,18 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let e = block.e;
         if self.tiles.stages == 1 {
             self.fetch(turn);
+            e.commit_copies();
         }
         let span = block.keys(turn);
         let scores = self.rows.iter().map(|row| self.scores(row, &span)).collect_vec();
         let mut loaded = Evaluator::new(e, self.score_lanes(), &[]);
-        for Scores { point, present } in scores.iter().flatten() {
-            loaded.preload([&block.attention.score], point, present);
+        for Scores { point, present, .. } in scores.iter().flatten() {
+            loaded.preload([block.score_inside()], point, present);
         }
-        e.await_copies(0);
+        e.await_copies(self.tiles.stages.saturating_sub(2));
         e.k.barrier();
         if self.tiles.stages > 1 {
-            e.when_below(&(turn + 1), &block.turns, || self.fetch(&(turn + 1)));
+            self.fetch_ahead(&(turn + (self.tiles.stages - 1)));
         }
 
         for dot in self.dots.all() {
@@ -246,8 +256,10 @@ impl<'b, 'k> Kernel<'b, 'k> {
             e.k.pack(&registers.iter().map(|&at| sums[at as usize].get()).collect_vec())
         };
         let dots = self.vectors(row).into_iter().map(vector).collect_vec();
-        let scores =
-            scores.iter().zip(&dots).map(|(own, &dots)| self.block.score(own, dots, loaded));
+        let scores = scores
+            .iter()
+            .zip(&dots)
+            .map(|(own, &dots)| self.block.score_within(&row.open, own, dots, loaded));
         let scores = scores.collect_vec();
         if self.tiles.atom.is_hi_lo() {
             // A dot product that is not finite spoils the total, whatever the score makes of it.

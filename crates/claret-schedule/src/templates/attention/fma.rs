@@ -249,7 +249,7 @@ impl<'k> Kernel<'_, 'k> {
         let own = columns.iter().map(|column| block.scores(&point, keys, column.clone(), LANES));
         let own = own.collect_vec();
         let mut loaded = Evaluator::new(e, LANES, &[]);
-        for Scores { point, present } in &own {
+        for Scores { point, present, .. } in &own {
             loaded.preload([&block.attention.score], point, present);
         }
 

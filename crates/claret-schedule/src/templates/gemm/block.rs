@@ -33,6 +33,23 @@ pub(super) struct Block<'e, 'k> {
     pieces: Index,
 }
 
+/// The most bytes of right operands that a GPU's shared cache is trusted to keep.
+const BAND_BYTES: i64 = 12 << 20;
+
+/// The bands of columns that a GPU's work-groups go through in turn, each with all the rows, so that
+/// large weights are read from memory once. This is known as tile swizzling.
+fn bands(contraction: &Contraction, layout: Layout) -> Option<i64> {
+    if layout.atom.is_single_item() {
+        return None;
+    }
+    let Contraction { axes, siblings, .. } = contraction;
+    let tiles = volume(&axes.n).div_ceil(layout.output.columns).as_constant()?;
+    let slices = volume(&axes.k).div_ceil(layout.tiling.depth).as_constant()?;
+    let tile_bytes = slices * i64::from(layout.right_slice_bytes()) * siblings.len() as i64;
+    let widest = (BAND_BYTES / tile_bytes.max(1)).min(tiles).max(1);
+    (1..=widest).rev().find(|width| tiles % width == 0).map(|width| (tiles / width).max(1))
+}
+
 impl<'e, 'k> Block<'e, 'k> {
     pub fn new(e: &'e Emitter<'k>, contraction: &'e Contraction, layout: Layout) -> Self {
         let axes = &contraction.axes;
@@ -48,8 +65,12 @@ impl<'e, 'k> Block<'e, 'k> {
         };
         let width = layout.output.columns;
         let siblings = contraction.siblings.len().into();
-        let grid = [pieces.clone(), batches, row_tiles, siblings, n.div_ceil(width)];
-        let [piece, batch, row_tile, sibling, column_tile] = e.group(&grid);
+        let column_tiles = n.div_ceil(width);
+        let bands = Index::from(bands(contraction, layout).unwrap_or(1));
+        let band_width = &column_tiles / &bands;
+        let grid = [pieces.clone(), batches, bands, row_tiles, siblings, band_width.clone()];
+        let [piece, batch, band, row_tile, sibling, in_band] = e.group(&grid);
+        let column_tile = band * band_width + in_band;
         Self {
             e,
             contraction,
@@ -57,7 +78,7 @@ impl<'e, 'k> Block<'e, 'k> {
             point: Point::default()
                 .with(contraction.piece.as_slice(), &piece)
                 .with(&axes.g, &batch),
-            batch,
+            batch: e.own_matrix(contraction, &batch),
             sibling,
             rows: Span { extent: m, origin: row_tile * &height, size: height },
             columns: Span { extent: n, origin: column_tile * width, size: width.into() },

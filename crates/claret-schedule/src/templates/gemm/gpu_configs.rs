@@ -53,9 +53,10 @@ fn fma_splits() -> Vec<Split> {
     iproduct!(teams, atoms).map(|(teams, atoms)| Split::new(teams, atoms)).collect()
 }
 
-/// Whether a work-item has room for the sums of `split`. Hi and lo products hold each twice.
+/// Whether a work-item has room for the sums of `split`. Hi and lo products hold each twice, and so
+/// do those of 8-bit floats.
 fn has_registers(atom: Atom, split: &Split) -> bool {
-    let copies = if atom.is_hi_lo() { 2 } else { 1 };
+    let copies = if atom.is_hi_lo() || atom.is_encoded() { 2 } else { 1 };
     split.atoms.count() * atom.sums() * copies <= MOST_SUM_REGISTERS
 }
 

@@ -96,7 +96,8 @@ impl<'a> Template<'a> for Gemm<'a> {
         let is_within = |slices: u64| {
             sizes.is_at_most(&self.terms(), (slices * u64::from(tiling.depth)) as i64)
         };
-        if self.contraction.a.dtype().is_int() || is_within(layout.longest_chain()) {
+        let is_exact = self.contraction.a.dtype().is_int() && !layout.atom.is_encoded();
+        if is_exact || is_within(layout.longest_chain()) {
             Summation::Sequential
         } else if is_within(layout.longest_blocked()) {
             Summation::Blocks

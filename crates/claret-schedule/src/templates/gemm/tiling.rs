@@ -79,6 +79,9 @@ impl Problem {
 /// The roundings that a chain of accumulations takes, if the sum is in blocks.
 const BLOCK_ROUNDINGS: u64 = Panel::BLOCK_TERMS as u64;
 
+/// A unit for 8-bit floats keeps few bits of its sums, so those join an `f32` total after this many terms.
+const FLOAT8_BLOCK_TERMS: u32 = 256;
+
 /// A contraction's tiling, with the atom that it uses.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -137,6 +140,11 @@ impl Layout {
         let line = self.tiling.depth * self.atom.operand_bytes();
         self.tile.columns * line
             + self.records.map_or(self.tile.rows * line, |_| self.left_stage_bytes())
+    }
+
+    /// The bytes of the product's right operand in a slice.
+    pub fn right_slice_bytes(self) -> u32 {
+        self.slice_bytes() - self.output.rows * self.tiling.depth * self.atom.operand_bytes()
     }
 
     /// Bytes of local memory for one slice of the unit's `A`.
@@ -215,6 +223,9 @@ impl Layout {
     /// The most slices that need no more than the accumulators. On a CPU those are in memory, and
     /// each block of a slice is added to them.
     pub fn longest_chain(self) -> u64 {
+        if self.atom.is_encoded() {
+            return self.block().into();
+        }
         if !self.atom.is_single_item() {
             // Splitting operands into hi and lo costs as much as these roundings.
             let own_error = if self.atom.is_hi_lo() { 16 } else { 0 };
@@ -230,6 +241,9 @@ impl Layout {
     /// The slices in each block of a longer sum.
     pub fn block(self) -> u32 {
         let slices = match self.atom.is_single_item() {
+            _ if self.atom.is_encoded() => {
+                (FLOAT8_BLOCK_TERMS * self.tiling.split.teams.depth / self.tiling.depth).into()
+            }
             true => self.longest_chain() / 2,
             false => BLOCK_ROUNDINGS * self.accuracy.allowance() / self.roundings_per_slice(),
         };
@@ -240,6 +254,7 @@ impl Layout {
     pub fn longest_blocked(self) -> u64 {
         match self.atom {
             Atom::Fma => u64::from(self.block()) * (Accuracy::SINGLE_ROUNDINGS - BLOCK_ROUNDINGS),
+            _ if self.atom.is_encoded() => u32::MAX.into(),
             // Their blocks are so long that compensation costs nothing.
             _ => 0,
         }

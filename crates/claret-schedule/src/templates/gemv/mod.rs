@@ -38,6 +38,8 @@ const FEWEST_WEIGHTS: i64 = 1 << 12;
 /// The most bytes of weights that a work-item has in a step, and the most weights.
 const MOST_STEP_BYTES: u32 = 256;
 const MOST_STEP_WEIGHTS: u32 = 256;
+/// The most that it decodes to floats in a step. Drivers' compilers give each a register.
+const MOST_DECODED_WEIGHTS: u32 = 64;
 /// The most vectors of the left operand that a work-item stages at once.
 const MOST_STAGED_VECTORS: u32 = 32;
 
@@ -158,9 +160,13 @@ impl<'a> Template<'a> for Gemv<'a> {
             .into_iter()
             .filter(|it| (lanes..=max_threads(self.target)).contains(it));
         let uses = if self.source.unit.is_some() { 1 } else { rows };
+        let most_weights = match (self.source.unit, self.source.encoding) {
+            (None, Encoding::Records(_)) => MOST_DECODED_WEIGHTS,
+            _ => MOST_STEP_WEIGHTS,
+        };
         let fits_registers = |records: u32| {
             records * self.source.bytes() / lanes <= MOST_STEP_BYTES
-                && records * self.source.layout.elements() * uses <= MOST_STEP_WEIGHTS
+                && records * self.source.layout.elements() * uses <= most_weights
         };
         let records = [8, 4, 2, 1].into_iter().filter(|&it| it == 1 || fits_registers(it));
         let all_strips =
@@ -237,6 +243,9 @@ impl<'a> Template<'a> for Gemv<'a> {
     }
 
     fn streamed(&self, task: &Task) -> Option<Streamed> {
+        if task.route().is_some() {
+            return None;
+        }
         let weights = task.operand(self.source.tensor);
         let matrices = weights.shape[0].offset() as u64;
         Some(Streamed {

@@ -71,7 +71,7 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
             e,
             division,
             point: Point::default().with(&axes.g, &batch),
-            batch,
+            batch: e.own_matrix(contraction, &batch),
             sibling,
             rows: Span {
                 extent: volume(&axes.m),

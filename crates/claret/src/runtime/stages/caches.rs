@@ -9,8 +9,9 @@ use claret_graph::Update;
 use itertools::Itertools;
 
 use super::Run;
-use crate::compile::Selection;
 use crate::compile::caches::room_for;
+use crate::compile::{Compiler, Selection};
+use crate::parallel::beside;
 use crate::runtime::Place;
 use crate::tensor::prefix::{Prefix, Rows};
 use crate::{Error, Result, Tensor, TensorView};
@@ -58,6 +59,22 @@ impl Operands<'_> {
             && update.start.at(&self.selection.dims) == self.past_length(update) as i64
             && Rows::of(1, past.shape, update.axis).count <= MOST_ROWS
             && !past.is_ragged()
+    }
+
+    fn may_decode(&self) -> bool {
+        // A cache that is empty may not show as one.
+        !self.updates().is_empty() || self.inputs.iter().any(|input| input.shape.contains(&0))
+    }
+
+    /// The program for one more token, with its outputs in the same places.
+    fn next_step(&self, compiler: &Compiler) -> Option<Selection> {
+        let next = compiler.anticipated_step(self.inputs)?;
+        let stays_on_device =
+            |update: &Update| !matches!(self.places.get(update.output), Some(Place::Host) | None);
+        let mut updates = next.compiled.updating.iter().flat_map(|updating| &updating.updates);
+        let growing =
+            if updates.all(stays_on_device) { compiler.growing(&next).ok()? } else { None };
+        Some(growing.unwrap_or(next))
     }
 }
 
@@ -163,23 +180,21 @@ impl Run<'_> {
         Ok(Some(outputs))
     }
 
-    /// After a decoder's first run, builds what its next token needs, so that only the first one waits.
-    pub(super) fn anticipate(&mut self, operands: Operands<'_>) -> Result<()> {
-        // A cache that is empty may not show as one.
-        let may_decode = !operands.updates().is_empty()
-            || operands.inputs.iter().any(|input| input.shape.contains(&0));
-        if !may_decode {
-            return Ok(());
+    /// Launches a model's only stage. Beside a decoder's first run, it builds what the next token
+    /// needs, so that only the first one waits.
+    pub(super) fn launch_anticipating(&mut self, operands: Operands<'_>) -> Result<Outputs> {
+        let compiler = self.compiler;
+        let anticipates = |_: &_| operands.may_decode() && compiler.starts_anticipating();
+        let Some(runtime) = self.runtime.filter(anticipates) else {
+            return self.launch_last(operands);
+        };
+        // It is only a guess, so a failure is left to the run that it is a guess at.
+        let warm_up = || operands.next_step(compiler).filter(|next| runtime.warm_up(next).is_ok());
+        let (next, outputs) = beside(warm_up, || self.launch_last(operands))?;
+        let outputs = outputs?;
+        if let Some(Selection { compiled, dims }) = next {
+            let _ = runtime.load(&compiled, &[dims]);
         }
-        let Some(next) = self.compiler.anticipated_step(operands.inputs) else {
-            return Ok(());
-        };
-        let stays_on_device = |update: &Update| {
-            !matches!(operands.places.get(update.output), Some(Place::Host) | None)
-        };
-        let updates = next.compiled.updating.iter().flat_map(|updating| &updating.updates);
-        let growing =
-            if updates.clone().all(stays_on_device) { self.compiler.growing(&next)? } else { None };
-        self.runner.load(&growing.unwrap_or(next))
+        Ok(outputs)
     }
 }

@@ -17,7 +17,7 @@ use self::held::{Held, List, with_arguments};
 use crate::compile::{Compiler, Given, ObservedShapes, Selection};
 use crate::parallel::try_install;
 use crate::runtime::rng::RngState;
-use crate::runtime::{Place, Request, Runner};
+use crate::runtime::{Place, Request, Runner, Runtime};
 use crate::tensor::value::Argument;
 use crate::{Cancellation, Error, KernelProfile, Result, Stats, Tensor, TensorView, Value};
 
@@ -52,6 +52,8 @@ pub struct Outcome {
 /// One run of a model.
 pub struct Run<'s> {
     compiler: &'s Compiler,
+    /// Where a decoder's next step is loaded, if that is anticipated.
+    runtime: Option<&'s dyn Runtime>,
     runner: &'s mut dyn Runner,
     rng: &'s RngState,
     demand: Demand<'s>,
@@ -102,6 +104,7 @@ impl<'s> Run<'s> {
     ) -> Self {
         Self {
             compiler,
+            runtime: None,
             runner,
             rng,
             demand,
@@ -111,6 +114,10 @@ impl<'s> Run<'s> {
             used: Stats::default(),
             programs: FxHashSet::default(),
         }
+    }
+
+    pub fn anticipating_on(self, runtime: &'s dyn Runtime) -> Self {
+        Self { runtime: Some(runtime), ..self }
     }
 
     pub fn model(mut self, inputs: &[Argument<'_>]) -> Result<Outcome> {
@@ -208,12 +215,11 @@ impl<'s> Run<'s> {
             }
         }
         let operands = Operands { selection: &selection, inputs: &inputs, places: &places };
-        let outputs =
-            if is_last { self.launch_last(operands)? } else { self.launch_dense(operands)? };
-        if is_last && entry.is_none() {
-            // It is only a guess, so a failure is left to the run that it is a guess at.
-            let _ = self.anticipate(operands);
-        }
+        let outputs = match entry {
+            None if is_last => self.launch_anticipating(operands)?,
+            _ if is_last => self.launch_last(operands)?,
+            _ => self.launch_dense(operands)?,
+        };
         let ends = Ends { graph, inputs: &inputs, outputs };
         let values = exit.sources().map(|source| ends.value(source)).try_collect()?;
         Ok(Ended { selection, values })
