@@ -116,6 +116,12 @@ def tables() -> dict[str, str]:
         for it in onnx.defs.get_all_schemas_with_history()
         if it.domain in ("", "ai.onnx.preview")
     }
+    # Each later definition in this domain only adds attributes, so the latest serves for all.
+    classical = {
+        it.name: it
+        for it in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda it: it.since_version)
+        if it.domain == "ai.onnx.ml" and not it.deprecated
+    }
     kernels = {(it.domain, it.op_name) for it in runtime.get_all_opkernel_def()}
     further = [
         it
@@ -127,7 +133,9 @@ def tables() -> dict[str, str]:
     ]
     onnxruntime.set_default_logger_severity(4)
     return {
-        "onnx.txt": table(onnx, standard.values(), onnx.checker.check_model),
+        "onnx.txt": table(
+            onnx, [*standard.values(), *classical.values()], onnx.checker.check_model
+        ),
         "onnxruntime.txt": table(onnxruntime, further, onnxruntime.InferenceSession),
     }
 

@@ -56,8 +56,11 @@ class Lockstep:
         """What the outputs of `traced` should be, given that claret's were `trace`."""
         given = {name: trace[name].copy() for name in self.checkpoints}
         for name in self.spectra:
-            # To claret the phase of a bin of 0 is 0. ONNX Runtime's is NaN, unless it is nudged.
+            # To claret, as to atan2, a bin of 0 has the phase 0 and a negative real one has π.
+            # ONNX Runtime gives NaN and -π, unless they are nudged.
             bins = given[name]
-            bins[(bins == 0).all(axis=-1), 0] = np.finfo(np.float32).smallest_normal
+            nudge = np.finfo(np.float32).smallest_normal
+            bins[(bins == 0).all(axis=-1), 0] = nudge
+            bins[(bins[..., 0] < 0) & (bins[..., 1] == 0), 1] = nudge
         feed = inputs | {name + GIVEN: tensor for name, tensor in given.items()}
         return ort.run_session(self.follower, feed)

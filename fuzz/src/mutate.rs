@@ -112,7 +112,7 @@ fn declared(value: &mut ValueInfoProto) -> Option<&mut TensorTypeProto> {
 
 fn dimension(rng: &mut Rng) -> Dimension {
     let dim_value = (rng.u8(..3) > 0).then(|| integer(rng).saturating_abs());
-    Dimension { dim_value, dim_param: rng.char('m'..='o').into() }
+    Dimension { dim_value, dim_param: rng.char('m'..='o').into(), ..Default::default() }
 }
 
 fn graph(rng: &mut Rng, it: &mut GraphProto) -> Option<()> {

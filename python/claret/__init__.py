@@ -7,20 +7,58 @@
 (4, 10)
 """
 
-from . import ops
+from . import capi, ops
+from ._binding import IOBinding
 from ._check import Verdict, check
-from ._devices import devices, get_available_providers, get_device
+from ._devices import devices
+from ._environment import (
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    set_default_logger_callback,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
 from ._generate import Chat, Generator, Reply, Usage
+from ._memory import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+)
 from ._native import VERSION, Device, targets
 from ._options import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    set_default_logger_severity,
+)
+from ._providers import (
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    get_ep_devices,
 )
 from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._tensor import Tensor
+from ._value import OrtValue, copy_tensors
 from .errors import (
     Cancelled,
     ContextFull,
@@ -35,6 +73,8 @@ from .errors import (
 
 __version__ = VERSION
 
+SessionIOBinding = IOBinding
+
 __all__ = [
     "Cancelled",
     "Chat",
@@ -43,27 +83,60 @@ __all__ = [
     "DeviceError",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "Forked",
     "Generator",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
+    "OrtValue",
     "OutOfMemory",
     "Reply",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
     "Tensor",
     "Unsupported",
     "Usage",
     "Verdict",
+    "capi",
     "check",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "devices",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
     "ops",
+    "preload_dlls",
+    "print_debug_info",
+    "set_default_logger_callback",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
     "targets",
 ]

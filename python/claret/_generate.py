@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _native
 from ._devices import choose
 from ._native import Device
 from ._session import Precision
 from .errors import Error, InvalidArgument
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Ending = Literal["stop", "length", "failure", "abandoned"]
 
@@ -109,7 +112,7 @@ class Chat:
         self._native = native
         self._latest: Reply | None = None
 
-    def send(self, text: str, **settings: Unpack[Settings]) -> Reply:
+    def send(self, text: str, **settings: "Unpack[Settings]") -> Reply:
         """Adds the user's `text`, and gives the reply.
 
         An earlier reply that was not read to its end stays as far as it got. If this raises,
@@ -183,7 +186,7 @@ class Generator:
         *,
         system: str | None = None,
         raw: bool = False,
-        **settings: Unpack[Settings],
+        **settings: "Unpack[Settings]",
     ) -> Reply:
         """The reply to one `prompt`, in a `chat` of its own."""
         return self.chat(system=system, raw=raw).send(prompt, **settings)

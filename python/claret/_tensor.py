@@ -1,6 +1,6 @@
 """Device tensors, and the passage of arrays to and from the native module."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,7 +25,7 @@ class Tensor:
         self._native = _native.Tensor(lend(data), self._device)
 
     @classmethod
-    def _wrap(cls, native: _native.Tensor, device: Device) -> Self:
+    def _wrap(cls, native: _native.Tensor, device: Device) -> "Tensor":
         tensor = cls.__new__(cls)
         tensor._native, tensor._device = native, device
         return tensor
@@ -108,4 +108,5 @@ def _to_array(value: Any, declared: str | None) -> NDArray[Any]:
 def adopt(exported: "_native.Exported") -> NDArray[Any]:
     """An array over memory that the native module has given away."""
     dtype, shape, memory = exported
-    return np.ndarray(shape, _dtypes.to_numpy(dtype), memory)
+    array: NDArray[Any] = np.ndarray(shape, _dtypes.to_numpy(dtype), memory)
+    return array

@@ -12,9 +12,9 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from ._devices import CPU_PROVIDER, choose
-from ._session import InferenceSession
-from .errors import DeviceError, InvalidArgument, InvalidModel, OutOfMemory, Unsupported
+from claret._devices import CPU_PROVIDER, choose
+from claret._session import InferenceSession, ModelSource
+from claret.errors import DeviceError, InvalidArgument, InvalidModel, OutOfMemory, Unsupported
 
 
 def _choice(device: str) -> str | None:
@@ -43,10 +43,12 @@ class ClaretBackend(base.Backend):
     """claret as an ONNX backend. The module has the same functions."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> ClaretRep:
+    def prepare(
+        cls, model: onnx.ModelProto | ModelSource, device: str = "CPU", **kwargs: Any
+    ) -> ClaretRep:
         """Compiles `model`. Of the keywords, `sess_options` and `precision` are used."""
         used = {key: kwargs[key] for key in ("sess_options", "precision") if key in kwargs}
-        data = model.SerializeToString()
+        data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         return ClaretRep(
             InferenceSession(data, providers=[CPU_PROVIDER], device=_choice(device), **used)
         )
@@ -64,7 +66,7 @@ class ClaretBackend(base.Backend):
     def supports_device(cls, device: str) -> bool:
         """Whether there is such a device."""
         try:
-            choose(_choice(device), [CPU_PROVIDER])
+            choose(_choice(device), "host")
         except DeviceError:
             return False
         return True
@@ -94,5 +96,5 @@ class ClaretBackend(base.Backend):
 prepare = ClaretBackend.prepare
 is_compatible = ClaretBackend.is_compatible
 supports_device = ClaretBackend.supports_device
-run_model = ClaretBackend.run_model
+run = run_model = ClaretBackend.run_model
 run_node = ClaretBackend.run_node

@@ -5,6 +5,14 @@ class Error(RuntimeError):
     """The base of claret's exceptions."""
 
 
+class Fail(Error):
+    """What ONNX Runtime raises where it has no class more exact."""
+
+
+class NoSuchFile(FileNotFoundError, Error):
+    """A model's file does not exist."""
+
+
 class InvalidArgument(Error, ValueError):
     """A name, type, shape, index or option is wrong. A session can still be used afterwards."""
 
@@ -13,11 +21,23 @@ class ContextFull(InvalidArgument):
     """A conversation has outgrown its language model's context."""
 
 
-class InvalidModel(Error):
+class InvalidModel(Fail):
     """A model is not valid ONNX, or the inputs' shapes do not suit one of its nodes."""
 
 
-class Unsupported(Error, NotImplementedError):
+class InvalidProtobuf(InvalidModel):
+    """A model's files cannot be read as ONNX."""
+
+
+class InvalidGraph(InvalidModel):
+    """A model was read, but its nodes do not fit together."""
+
+
+class RuntimeException(InvalidModel):
+    """The shapes of a run's inputs do not suit one of the model's nodes."""
+
+
+class Unsupported(Fail, NotImplementedError):
     """A model needs something that claret or the device lacks."""
 
 
@@ -33,5 +53,9 @@ class Forked(DeviceError):
     """OpenCL is used in a fork of a process that had already started it."""
 
 
-class Cancelled(Error):
+class Cancelled(Fail):
     """`RunOptions.terminate` stopped a run. A session can still be used afterwards."""
+
+
+class ModelLoadCanceled(Cancelled):
+    """`SessionOptions.set_load_cancellation_flag` stopped a session from being made."""

@@ -20,7 +20,7 @@ impl Device {
         Ok(detached(py, claret::Device::list)?.devices.into_iter().map(Self).collect())
     }
 
-    /// What `device=` knows it by: `host` or `opencl:N`.
+    /// What `device=` knows it by: `host`, `opencl:N` or `opencl:N:portable`.
     #[getter]
     fn id(&self) -> String {
         self.0.id()

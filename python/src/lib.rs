@@ -1,20 +1,25 @@
 //! `claret._native`: the Rust API, in the few shapes that the Python package builds on. Arrays
-//! cross as a type's name, a shape and bytes, so nothing here knows of NumPy.
+//! cross as a type's name, a shape and bytes, so nothing here knows NumPy's types.
 
+mod array;
 mod check;
 mod device;
 mod error;
 mod generate;
 mod interrupt;
+mod labels;
 mod model;
 mod ops;
 mod session;
 mod tensor;
+mod trace;
 mod value;
 
 #[pyo3::pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::io::{self, Write};
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
 
@@ -25,6 +30,8 @@ mod _native {
     #[pymodule_export]
     use crate::generate::{Chat, Generator};
     #[pymodule_export]
+    use crate::labels::maps;
+    #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
     use crate::ops::Ops;
@@ -32,6 +39,8 @@ mod _native {
     use crate::session::{Cancellation, Session};
     #[pymodule_export]
     use crate::tensor::Tensor;
+    #[pymodule_export]
+    use crate::trace::Trace;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -52,6 +61,15 @@ mod _native {
         } else {
             crate::interrupt::interruptible(py, work)
         }
+    }
+
+    /// Gives the file at `path` these `contents`, or leaves it as it was.
+    #[pyfunction]
+    fn replace_file(py: Python<'_>, path: PathBuf, contents: &[u8]) -> io::Result<()> {
+        let written = py.detach(|| claret_files::replace_file(&path, |it| it.write_all(contents)));
+        written.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write {path:?}: {error}"))
+        })
     }
 
     /// Runs a `claret` command line, and gives its exit status.

@@ -9,6 +9,7 @@ use pyo3::types::{PyBytes, PyType};
 
 use crate::error::detached;
 use crate::interrupt::interruptible;
+use crate::tensor::Input;
 
 /// Once a session has been made from it, it needs neither its files nor its bytes.
 #[pyclass(frozen, module = "claret._native")]
@@ -34,10 +35,29 @@ struct Metadata {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python<'_>, source: Source) -> PyResult<Self> {
-        let load = move || match source {
-            Source::Bytes(data) => claret::Model::from_bytes(data),
-            Source::Path(path) => claret::Model::open(path),
+    #[pyo3(signature = (source, initializers = Vec::new(), files = Vec::new(), folder = None))]
+    fn new(
+        py: Python<'_>,
+        source: Source,
+        initializers: Vec<(String, Input)>,
+        files: Vec<(PathBuf, PyBackedBytes)>,
+        folder: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        let load = move || {
+            let mut options = claret::ModelOptions::new();
+            for (name, value) in initializers {
+                options = options.initializer(name, value.view()?)?;
+            }
+            for (location, bytes) in files {
+                options = options.external_file(location, bytes);
+            }
+            if let Some(folder) = folder {
+                options = options.external_folder(folder);
+            }
+            match source {
+                Source::Bytes(data) => options.read(data),
+                Source::Path(path) => options.open(path),
+            }
         };
         interruptible(py, load).map(Self)
     }
@@ -46,8 +66,19 @@ impl Model {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyBytes>,))> {
-        let data = detached(py, || self.0.to_bytes())?;
-        Ok((py.get_type::<Self>(), (PyBytes::new(py, &data),)))
+        Ok((py.get_type::<Self>(), (self.to_bytes(py)?,)))
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &detached(py, || self.0.to_bytes())?))
+    }
+
+    fn has_initializer(&self, name: &str) -> bool {
+        self.0.has_initializer(name)
+    }
+
+    fn dims_denoted(&self, denotation: &str) -> Vec<String> {
+        self.0.dims_denoted(denotation)
     }
 
     fn metadata(&self) -> Metadata {

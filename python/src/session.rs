@@ -12,7 +12,9 @@ use pyo3::pybacked::PyBackedStr;
 use crate::device::Device;
 use crate::error::{InvalidArgument, detached};
 use crate::interrupt::{interruptible, should_stop};
+use crate::labels;
 use crate::model::Model;
+use crate::trace::Trace;
 use crate::value::{Given, give};
 
 /// How many sets of input shapes are remembered as quick to run.
@@ -75,10 +77,11 @@ impl Cancellation {
 /// One call of `run`.
 struct Request {
     inputs: Vec<(PyBackedStr, Given)>,
-    /// Distinct names. `None` stands for all the outputs, in a run that cannot be cancelled.
+    /// Distinct names. `None` stands for all the outputs, in a run with no cancellation or trace.
     outputs: Option<Vec<PyBackedStr>>,
     on_device: bool,
     cancellation: Option<claret::Cancellation>,
+    trace: Option<claret::Trace>,
 }
 
 impl Request {
@@ -125,6 +128,9 @@ impl Request {
         if let Some(cancellation) = &self.cancellation {
             bindings = bindings.cancellation(cancellation);
         }
+        if let Some(trace) = &self.trace {
+            bindings = bindings.trace(trace);
+        }
         session.run_with(bindings)
     }
 }
@@ -139,8 +145,12 @@ impl Session {
         threads: usize,
         dims: BTreeMap<String, usize>,
         emulated: Option<&str>,
+        seed: Option<u64>,
     ) -> PyResult<Self> {
-        let options = options_with(precision)?.threads(threads);
+        let mut options = options_with(precision)?.threads(threads);
+        if let Some(seed) = seed {
+            options = options.seed(seed);
+        }
         let options = match emulated {
             None => options,
             Some("plain-gpu") => options.emulate(Target::plain_gpu()),
@@ -179,7 +189,18 @@ impl Session {
     }
 
     fn outputs(&self, py: Python<'_>) -> PyResult<Vec<Declared>> {
-        self.session.outputs().iter().map(|port| declare(py, port)).collect()
+        self.session.inferred_outputs().iter().map(|port| declare(py, port)).collect()
+    }
+
+    /// Those of the outputs that the model declares as text or as maps.
+    fn labels(&self, py: Python<'_>) -> PyResult<BTreeMap<String, Py<PyAny>>> {
+        let outputs = self.session.outputs().iter();
+        let labelled = outputs.filter_map(|port| Some((&port.name, port.labels.as_ref()?)));
+        labelled.map(|(name, labels)| Ok((name.clone(), labels::declare(py, labels)?))).collect()
+    }
+
+    fn overridable_initializers(&self, py: Python<'_>) -> PyResult<Vec<Declared>> {
+        self.session.overridable_initializers().iter().map(|port| declare(py, port)).collect()
     }
 
     /// Gives the named `outputs`, or else all of them in the model's order.
@@ -190,9 +211,11 @@ impl Session {
         outputs: Option<Vec<PyBackedStr>>,
         on_device: bool,
         cancellation: Option<Bound<'_, Cancellation>>,
+        trace: Option<Bound<'_, Trace>>,
     ) -> PyResult<Vec<Py<PyAny>>> {
         let cancellation = cancellation.map(|it| it.get().0.clone());
-        let request = Request { inputs, outputs, on_device, cancellation };
+        let trace = trace.map(|it| it.get().0.clone());
+        let request = Request { inputs, outputs, on_device, cancellation, trace };
         let digest = request.digest();
         // Changing threads takes longer than a small model's run, so only one that may compile does.
         let is_warm = self.warm().contains(&digest);
@@ -236,5 +259,6 @@ impl Session {
 
 pub fn options_with(precision: &str) -> PyResult<SessionOptions> {
     let precision = precision.parse().map_err(InvalidArgument::new_err::<String>)?;
-    Ok(SessionOptions::new().precision(precision).interrupt(should_stop))
+    let options = SessionOptions::new().precision(precision);
+    Ok(options.interrupt(should_stop).progress(claret_cli::progress_bar()))
 }

@@ -1,16 +1,13 @@
 //! Moving arrays in and out without copying them.
 
-use std::ffi::c_int;
-use std::slice;
 use std::sync::LazyLock;
 
 use claret::{DType, TensorView};
-use pyo3::buffer::PyUntypedBuffer;
-use pyo3::exceptions::PyBufferError;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyTuple};
-use pyo3::{IntoPyObjectExt, ffi};
 
+use crate::array::{Lent, Memory};
 use crate::device::Device;
 use crate::error::{Unsupported, detached, raise};
 
@@ -28,7 +25,7 @@ pub fn dtype_named(name: &str) -> PyResult<DType> {
 /// A tensor that a run can read.
 pub enum Input {
     Tensor(claret::Tensor),
-    Array(DType, Vec<usize>, PyUntypedBuffer),
+    Array(DType, Vec<usize>, Lent),
 }
 
 impl FromPyObject<'_, '_> for Input {
@@ -38,11 +35,7 @@ impl FromPyObject<'_, '_> for Input {
         if let Ok(tensor) = value.cast::<Tensor>() {
             return Ok(Self::Tensor(tensor.get().0.clone()));
         }
-        let (dtype, shape, bytes): (Bound<'_, PyAny>, _, Bound<'_, PyAny>) = value.extract()?;
-        let bytes = PyUntypedBuffer::get(&bytes)?;
-        if !bytes.is_c_contiguous() {
-            return Err(PyBufferError::new_err("the elements must be contiguous"));
-        }
+        let (dtype, shape, bytes): (Bound<'_, PyAny>, _, _) = value.extract()?;
         Ok(Self::Array(dtype_named(dtype.extract()?)?, shape, bytes))
     }
 }
@@ -59,7 +52,7 @@ impl Input {
         match self {
             Self::Tensor(tensor) => Ok(tensor.into()),
             Self::Array(dtype, shape, buffer) => {
-                TensorView::from_bytes(*dtype, shape, bytes(buffer))
+                TensorView::from_bytes(*dtype, shape, buffer.bytes())
             }
         }
     }
@@ -68,20 +61,9 @@ impl Input {
         match self {
             Self::Tensor(tensor) => Ok(tensor.clone()),
             Self::Array(dtype, shape, buffer) => {
-                claret::Tensor::from_bytes(*dtype, shape.clone(), bytes(buffer))
+                claret::Tensor::from_bytes(*dtype, shape.clone(), buffer.bytes())
             }
         }
-    }
-}
-
-#[allow(unsafe_code)]
-fn bytes(buffer: &PyUntypedBuffer) -> &[u8] {
-    match buffer.len_bytes() {
-        0 => &[],
-        // SAFETY: the buffer was checked to be contiguous, and its exporter keeps the memory in
-        // place while it is held. As with any array that a call borrows, the caller must not write
-        // to it meanwhile; the bytes are only ever copied, so doing so would just mix the values.
-        len => unsafe { slice::from_raw_parts(buffer.buf_ptr().cast(), len) },
     }
 }
 
@@ -112,43 +94,12 @@ impl Tensor {
 }
 
 /// The type, shape and writable bytes of a tensor on the host, which nothing else can then change.
-pub fn export(py: Python<'_>, mut tensor: claret::Tensor) -> PyResult<Py<PyAny>> {
+pub fn export(py: Python<'_>, tensor: claret::Tensor) -> PyResult<Py<PyAny>> {
     let dtype = tensor.dtype().to_string();
     let shape = PyTuple::new(py, tensor.shape())?;
     let memory = match tensor.bytes().map_err(raise)? {
         bytes if bytes.len() <= LARGEST_COPIED => PyByteArray::new(py, bytes).into_py_any(py)?,
-        _ => {
-            let bytes = tensor.bytes_mut().map_err(raise)?;
-            let address = bytes.as_mut_ptr() as usize;
-            let len = bytes.len() as isize;
-            Memory { address, len, _owner: tensor }.into_py_any(py)?
-        }
+        _ => Memory::array(py, tensor)?,
     };
     (dtype, shape, memory).into_py_any(py)
-}
-
-/// The memory of a tensor that has no clone.
-#[pyclass(frozen, module = "claret._native")]
-struct Memory {
-    address: usize,
-    len: isize,
-    _owner: claret::Tensor,
-}
-
-#[allow(unsafe_code)]
-#[pymethods]
-impl Memory {
-    unsafe fn __getbuffer__(
-        this: Bound<'_, Self>,
-        view: *mut ffi::Py_buffer,
-        flags: c_int,
-    ) -> PyResult<()> {
-        let Self { address, len, .. } = *this.get();
-        // SAFETY: `view` comes from the interpreter, and takes a reference to this object, whose
-        // tensor keeps the bytes in place. Rust never reads them again.
-        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), address as _, len, 0, flags) } {
-            0 => Ok(()),
-            _ => Err(PyErr::fetch(this.py())),
-        }
-    }
 }

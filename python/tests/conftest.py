@@ -1,5 +1,7 @@
 """Fixtures for every test."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,12 @@ def _no_chosen_device(monkeypatch: pytest.MonkeyPatch) -> None:
 def random(request):
     """A generator that is seeded by the test's name, so no other test changes what it draws."""
     return np.random.default_rng(list(request.node.name.encode()))
+
+
+@pytest.fixture(params=["onnxruntime", "claret"])
+def ort(request):
+    """ONNX Runtime and then claret, so that a test shows that they behave alike."""
+    return importlib.import_module(request.param)
 
 
 @pytest.fixture

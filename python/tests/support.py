@@ -33,6 +33,11 @@ def session(graph: str, **options: Any) -> claret.InferenceSession:
     return claret.InferenceSession(model(graph).SerializeToString(), **options)
 
 
+def opened(ort: Any, graph: str, options: Any = None) -> Any:
+    """As `session`, in the module `ort`."""
+    return ort.InferenceSession(model(graph).SerializeToString(), options)
+
+
 def python(*arguments: str | Path, status: int = 0) -> str:
     """What another interpreter prints. One that hangs fails the test."""
     command = [sys.executable, *arguments]

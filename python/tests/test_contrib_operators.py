@@ -128,6 +128,7 @@ GATED = [
         update_rule="linear",
         q_num_heads=2,
         kv_num_heads=4,
+        outputs=[0, 1],
     ),
     case("ms.LinearAttentionGate", X * 30, f(8), f(8), f(2, 3, 8), outputs=[0, 1]),
     case("ms.GatedRMSNorm", X / 300, f(4), f(2, 3, 8)),

@@ -83,14 +83,8 @@ FORMS = {
         [*codes(128, WIDTH, 8, 0), *codes(WIDTH, INNER, 8, 0)],
         {"expert_weight_bits": 8},
     ),
-    "2 bits": (
-        "QMoE",
-        [*codes(128, WIDTH, 2), *codes(WIDTH, INNER, 2)],
-        {"expert_weight_bits": 2, "block_size": 32},
-    ),
     "zero points": ("QMoE", CODES + ZERO_POINTS, {"block_size": 32}),
     "given weights": ("QMoE", [*CODES, *[None] * 6, np.abs(f(3, EXPERTS))], {"block_size": 32}),
-    "unnormalised": ("QMoE", CODES, {"block_size": 32, "normalize_routing_weights": 0}),
 }
 
 
@@ -100,6 +94,24 @@ def test_each_form_agrees(form):
     attributes = SWIGLU | attributes if operator == "QMoE" else attributes
     model, feed = mixture(operator, [*tokens(3), *layers], **attributes)
     assert_close(open_session(model, "host").run(None, feed)[0], run_onnxruntime(model, feed)[0])
+
+
+def decoded(stored, scales, bias, bits):
+    fields = stored[..., None] >> np.arange(0, 8, bits) & (2**bits - 1)
+    steps = fields.reshape(*scales.shape, -1).astype("f4") - 2 ** (bits - 1)
+    return [(steps * scales[..., None]).reshape(*scales.shape[:2], -1), bias]
+
+
+@pytest.mark.parametrize(("bits", "normalize"), [(2, 1), (4, 0)])
+def test_quantised_experts_act_as_their_floats_do(bits, normalize):
+    """ONNX Runtime's CPU kernel for QMoE approximates 2-bit products, and always normalises."""
+    given = tokens(3)
+    first, second = codes(2 * INNER, WIDTH, bits), codes(WIDTH, INNER, bits)
+    attributes = SWIGLU | {"normalize_routing_weights": normalize}
+    storage = {"expert_weight_bits": bits, "block_size": 32}
+    model, feed = mixture("QMoE", [*given, *first, *second], **attributes, **storage)
+    plain = mixture("MoE", [*given, *decoded(*first, bits), *decoded(*second, bits)], **attributes)
+    assert_close(open_session(model, "host").run(None, feed)[0], run_onnxruntime(*plain)[0])
 
 
 def test_phi_moe_weighs_each_expert_among_its_close_rivals():

@@ -167,3 +167,32 @@ def test_a_bin_that_cancels_has_a_phase(venue: str) -> None:
     phase, plain = open_session(model(graph), venue).run(None, feed)
     assert_close(phase[0], f32([0, 0, 0], [0, -np.pi / 4, 0]), 1e-6)
     assert np.isnan(plain[0, -1])
+
+
+@everywhere
+def test_a_negative_real_bin_has_the_phase_of_atan2(venue: str) -> None:
+    graph = """(float[1, samples] x) => (float[1, frames, 3] phase, bool[1, frames, 3] is_high)
+        <int64 length = {4}, int64 first = {0}, int64 second = {1}, float zero = {0},
+         float pi = {3.14159265}> {
+        bins = STFT(x, length, "", length)
+        real = Gather<axis = 3>(bins, first)
+        imaginary = Gather<axis = 3>(bins, second)
+        slope = Div(imaginary, real)
+        angle = Atan(slope)
+        is_above = Greater(imaginary, zero)
+        is_left = Less(real, zero)
+        more = Add(angle, pi)
+        less = Sub(angle, pi)
+        turned = Where(is_above, more, less)
+        phase = Where(is_left, turned, angle)
+        is_high = Greater(imaginary, pi)
+    }"""
+    frames = f32([-3, 1, -1, 0], [1, 3, 2, 1], [0, 0, 0, 0])
+    phase, is_high = open_session(model(graph), venue).run(None, {"x": frames.reshape(1, -1)})
+    assert_close(phase[0], np.angle(np.fft.rfft(frames)).astype(np.float32), 1e-6)
+    assert not is_high.any()
+
+    # With no phase in the model, the comparison is the plain one.
+    plain = model(graph.replace("Div(imaginary, real)", "Mul(imaginary, real)"))
+    [phase] = open_session(plain, venue).run(["phase"], {"x": frames.reshape(1, -1)})
+    assert_close(phase[0, 0, 0], np.float32(-np.pi), 1e-6)

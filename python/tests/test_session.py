@@ -79,6 +79,7 @@ def test_a_failed_load_names_its_cause(tmp_path: Path) -> None:
     for option, value, hint in [
         ("precision", "f8", "f32, tf32 or f16"),
         ("device", 0, "opencl:0"),
+        ("providers", [0], "a name and a dict"),
         ("sess_options", ["CPUExecutionProvider"], "SessionOptions"),
     ]:
         with pytest.raises(ort.InvalidArgument, match=hint):
@@ -92,10 +93,11 @@ def test_providers_and_the_environment_choose_the_device(
     auto = session(NEGATE, device="auto").device
     assert session(NEGATE, providers=cpu).device.id == "host"
     assert session(NEGATE, providers=cpu).get_providers() == cpu
-    assert session(NEGATE).device is session(NEGATE, providers=cuda + cpu).device is auto
+    with pytest.warns(UserWarning, match=f"'CUDAExecutionProvider' is not.* on {auto.id}"):
+        assert session(NEGATE).device is session(NEGATE, providers=cuda + cpu).device is auto
 
     monkeypatch.setenv("CLARET_DEVICE", opencl)
-    for providers in None, cpu, cuda:
+    for providers in None, cpu, ["OpenCLExecutionProvider"]:
         assert session(NEGATE, providers=providers).device.id == opencl
     assert ort.get_available_providers() == ["OpenCLExecutionProvider", *cpu]
     assert session(NEGATE, device="host").device.id == "host"
@@ -112,9 +114,6 @@ def test_options_fix_dimensions_and_refuse_misspellings() -> None:
     assert_array_equal(negate.run(None, {"x": A})[0], -A)
     with pytest.raises(AttributeError):
         options.intra_op_threads = 1  # type: ignore[attr-defined]
-    options.optimized_model_filepath = "optimised.onnx"
-    with pytest.warns(UserWarning, match="optimized_model_filepath"):
-        session(NEGATE, sess_options=options)
 
 
 def test_the_file_may_change_once_it_is_loaded(tmp_path: Path) -> None:

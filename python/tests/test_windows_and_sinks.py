@@ -44,7 +44,7 @@ def test_a_smooth_softmax_has_a_sink_of_zero():
 
 
 @pytest.mark.parametrize(
-    ("tokens", "totals"), [(3, [6]), (1, [8]), (1, [21, 3, 10]), (9, [20]), (12, [12, 4])]
+    ("tokens", "totals"), [(3, [6]), (1, [8]), (1, [21, 3, 10]), (9, [20]), (12, [12, 12])]
 )
 def test_a_sliding_cache_evicts_as_onnx_runtimes_does(tokens, totals, device):
     room = 7

@@ -1,14 +1,12 @@
 //! The arguments that say which model to compile, how, and for which device.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use claret::{
-    Device, DeviceClass, Model, Pass, Port, Precision, Profile, Progress, SessionOptions,
-};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use claret::{Device, DeviceClass, Model, Pass, Port, Precision, Profile, SessionOptions};
+
+use crate::progress_bar;
 
 /// What needs no device.
 #[derive(clap::Args)]
@@ -20,7 +18,7 @@ pub struct CompileArguments {
     /// f32, or tf32 or f16 to trade accuracy for speed in matrix products
     #[arg(short, long, default_value_t)]
     pub precision: Precision,
-    /// Fix a named dimension, and compile for that size alone
+    /// Fix a dimension, and compile for that size alone. One with no name is INPUT:AXIS
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
     /// Compile within the limits of another device: a built-in profile such as mali-g610 (`claret
@@ -54,6 +52,15 @@ pub struct DeviceArguments {
     /// The tuning table [default: CLARET_TUNING, or tuning.json in claret's data folder]
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
+}
+
+/// Whether there is a GPU that could compute, with or without an OpenCL driver.
+fn has_gpu() -> bool {
+    // What Linux's drivers make. A server's display controller has none of these.
+    const DEVICE_FILES: [&str; 5] =
+        ["/dev/dri/renderD128", "/dev/nvidiactl", "/dev/mali0", "/dev/kgsl-3d0", "/dev/dxg"];
+    DEVICE_FILES.iter().any(|file| Path::new(file).exists())
+        || Device::list().is_ok_and(|found| found.devices.iter().any(Device::is_gpu))
 }
 
 fn parse_dim(text: &str) -> Result<(String, usize)> {
@@ -109,10 +116,10 @@ impl ModelArguments {
 impl DeviceArguments {
     pub fn open(&self) -> Result<Device> {
         let device = Device::select(&self.device)?;
-        if self.device == "auto" && device.target().class == DeviceClass::Cpu {
+        if self.device == "auto" && device.target().class == DeviceClass::Cpu && has_gpu() {
             crate::report::note(format_args!(
-                "no usable GPU was found, so the built-in CPU device is used \
-                 (`claret devices` shows what there is)"
+                "this machine's GPU cannot be used, so the built-in CPU device is used \
+                 (`claret devices` shows why, and `--device host` hides this note)"
             ));
         }
         Ok(device)
@@ -127,23 +134,5 @@ impl DeviceArguments {
     /// `options` with the threads that were asked for, and a progress bar.
     pub fn configure(&self, options: SessionOptions) -> SessionOptions {
         options.progress(progress_bar()).threads(self.threads.map_or(0, NonZeroUsize::get))
-    }
-}
-
-/// Draws the progress of compilation on standard error, if that is a terminal.
-fn progress_bar() -> impl Fn(Progress) + Send + Sync {
-    let shown = Mutex::new(None);
-    move |Progress { done, total }| {
-        let mut shown = shown.lock().expect("drawing does not panic");
-        let bar = shown.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("Compiling {bar:40} {pos}/{len} kernels");
-            ProgressBar::new(total as u64)
-                .with_style(style.expect("a valid template"))
-                .with_finish(ProgressFinish::AndClear)
-        });
-        bar.set_position(done as u64);
-        if done == total {
-            *shown = None;
-        }
     }
 }

@@ -1,9 +1,10 @@
 //! A model's inputs, from the files that `--input` names or from a seed.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap_lex::OsStrExt;
 use claret::{DType, Dim, Model, Port, Tensor};
 use itertools::Itertools;
@@ -12,8 +13,13 @@ use crate::files::image::{ImageArguments, is_image};
 use crate::files::{self, numpy};
 use crate::report::note;
 
-/// Tensors, by the names of the model's inputs.
-pub struct Inputs(Vec<(String, Tensor)>);
+#[derive(Default)]
+pub struct Inputs {
+    /// By the names of the model's inputs.
+    tensors: Vec<(String, Tensor)>,
+    /// The size of each dimension, if any input was made up.
+    made_up_sizes: Option<BTreeMap<String, usize>>,
+}
 
 #[derive(clap::Args)]
 pub struct InputArguments {
@@ -68,7 +74,7 @@ pub fn element_type(port: &Port) -> Result<DType> {
 }
 
 fn expected(model: &Model) -> String {
-    format!("the model's inputs are {}", model.inputs().iter().join(", "))
+    format!("the model's inputs are {}", Port::folded(model.inputs()).join(", "))
 }
 
 /// Splits `[NAME=]FILE`. Both parts may hold `=`, so the model's names and the files decide.
@@ -92,7 +98,7 @@ impl InputArguments {
     /// Reads every file.
     pub fn read(&self, model: &Model) -> Result<Inputs> {
         let context = |path: &Path| format!("cannot use {}", path.display());
-        let mut inputs = Inputs(Vec::new());
+        let mut inputs = Inputs::default();
         let mut singles = Vec::new();
         for argument in &self.inputs {
             let (port, path) = split(argument, model)?;
@@ -102,10 +108,10 @@ impl InputArguments {
                         singles.push(Unplaced { port: None, path, single: Single::Tensor(tensor) });
                     }
                 }
-                (Content::Arrays(arrays), None) => inputs.0.extend(arrays),
+                (Content::Arrays(arrays), None) => inputs.tensors.extend(arrays),
                 (Content::Arrays(arrays), Some(port)) => {
                     let tensor = choose(arrays, &port.name).with_context(|| context(path))?;
-                    inputs.0.push((port.name.clone(), tensor));
+                    inputs.tensors.push((port.name.clone(), tensor));
                 }
                 (Content::Single(single), port) => singles.push(Unplaced { port, path, single }),
             }
@@ -125,7 +131,7 @@ impl InputArguments {
                     self.image.read(&file, port).with_context(|| context(path))?
                 }
             };
-            inputs.0.push((port.name.clone(), tensor));
+            inputs.tensors.push((port.name.clone(), tensor));
         }
         Ok(inputs)
     }
@@ -149,7 +155,16 @@ fn choose(mut arrays: Vec<(String, Tensor)>, name: &str) -> Result<Tensor> {
 
 impl Inputs {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// Those of the model's inputs that are here, with the shapes that they have.
+    pub fn ports(&self, model: &Model) -> Vec<Port> {
+        let sized = |port: &Port| {
+            let shape = self.get(&port.name)?.shape().iter().map(|&extent| Dim::Fixed(extent));
+            Some(Port { shape: Some(shape.collect()), ..port.clone() })
+        };
+        model.inputs().iter().filter_map(sized).collect()
     }
 
     fn get(&self, name: &str) -> Option<&Tensor> {
@@ -160,47 +175,74 @@ impl Inputs {
         model.inputs().iter().filter(|port| self.get(&port.name).is_none())
     }
 
-    /// Makes up the inputs that were not given: floats from -1 to 1, and otherwise 0 or 1, which
-    /// suit indices and masks. A dimension that neither `dims` nor a given input sets is 1.
-    pub fn seed(mut self, model: &Model, dims: &[(String, usize)]) -> Result<Self> {
-        Port::check_made_up(self.missing(model))?;
-        let mut known = dims.to_vec();
+    /// The sizes that `dims` and the given inputs set.
+    fn known_sizes(&self, model: &Model, dims: &[(String, usize)]) -> BTreeMap<String, usize> {
+        let mut known = BTreeMap::from_iter(dims.iter().cloned());
         for port in model.inputs() {
             let extents = self.get(&port.name).map_or(&[][..], Tensor::shape);
-            for (dim, &extent) in port.shape.iter().flatten().zip(extents) {
-                if let Dim::Named(name) = dim {
-                    known.push((name.clone(), extent));
+            for (axis, &extent) in extents.iter().enumerate() {
+                if let Some(name) = port.dim_name(axis) {
+                    known.entry(name).or_insert(extent);
                 }
             }
         }
-        let mut extent = |dim: &Dim| match dim {
-            Dim::Named(name) => {
-                if let Some(&(_, extent)) = known.iter().find(|(other, _)| other == name) {
-                    return extent;
-                }
-                note(format_args!("dimension {name:?} is taken to be 1; set it with --dim"));
-                known.push((name.clone(), 1));
-                1
-            }
-            &Dim::Fixed(extent) => extent,
-            Dim::Unknown => 1,
-        };
+        known
+    }
+
+    /// Makes up the inputs that were not given: floats from -1 to 1, masks of ones, and otherwise 0
+    /// or 1, which suit indices. Dimensions that neither `dims` nor a given input sets are chosen.
+    pub fn seed(mut self, model: &Model, dims: &[(String, usize)]) -> Result<Self> {
+        let missing = self.missing(model).collect_vec();
+        if missing.is_empty() {
+            return Ok(self);
+        }
+        if missing.iter().any(|port| port.dtype.is_none()) {
+            // This names the type, such as string. No file or size would help.
+            bail!(claret::Error::Unsupported(model.unsupported()));
+        }
+        let with_advice = |error| anyhow!("{error} with --input");
+        Port::check_made_up(missing.iter().copied()).map_err(with_advice)?;
+        let mut sizes = self.known_sizes(model, dims);
+        let chosen = model.choose_sizes(&sizes).map_err(with_advice)?;
+        if !chosen.is_empty() {
+            let settings = chosen.iter().map(|(name, size)| format!("{name:?} = {size}"));
+            note(format_args!("chose {}; set others with --dim NAME=N", settings.format(", ")));
+        }
+        sizes.extend(chosen);
         let mut random = fastrand::Rng::with_seed(0);
-        for port in self.missing(model).collect_vec() {
-            let shape = port.shape.as_ref().with_context(|| {
+        for port in missing {
+            let extents = port.extents().with_context(|| {
                 format!("input {port} has no declared shape; give it with --input")
             })?;
-            let shape = shape.iter().map(&mut extent).collect_vec();
+            let extent = |(axis, fixed): (usize, Option<usize>)| {
+                fixed.or_else(|| Some(sizes[&port.dim_name(axis)?]))
+            };
+            let shape = extents.into_iter().enumerate().filter_map(extent).collect_vec();
+            let is_mask = port.name.to_lowercase().contains("mask");
             let count = shape.iter().fold(1_usize, |count, &extent| count.saturating_mul(extent));
             let dtype = element_type(port)?;
             let value = |at| match dtype.is_float() {
                 true => 2.0 * random.f64() - 1.0,
-                // A mask then keeps at least one element.
-                false => f64::from(at == 0 || random.bool()),
+                // A mask of another name then keeps at least one element.
+                false => f64::from(is_mask || at == 0 || random.bool()),
             };
             let tensor = Tensor::from_f64(dtype, shape, (0..count).map(value))?;
-            self.0.push((port.name.clone(), tensor));
+            self.tensors.push((port.name.clone(), tensor));
         }
-        Ok(self)
+        Ok(Self { made_up_sizes: Some(sizes), ..self })
+    }
+
+    /// The `error` of a run on these, with advice if their being made up may be its cause.
+    pub fn explain(&self, model: &Model, error: claret::Error) -> anyhow::Error {
+        use claret::Error::{BadIndex, Model};
+        let Some(sizes) = &self.made_up_sizes else { return error.into() };
+        let advice = match error {
+            Model(_) if matches!(model.accepts_sizes(sizes), Ok(false)) => {
+                "give real ones with --input, or other sizes with --dim"
+            }
+            BadIndex { .. } | Model(_) => "give real values with --input",
+            error => return error.into(),
+        };
+        anyhow!("{error}\nInputs were made up; {advice}")
     }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod files;
 mod inputs;
+mod progress;
 mod report;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 use commands::{bench, cache, check, devices, emit, generate, inspect, run, tune};
+pub use progress::progress_bar;
 
 /// Runs ONNX models on any OpenCL device, or on the CPU.
 #[derive(Parser)]

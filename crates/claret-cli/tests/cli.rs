@@ -4,6 +4,7 @@ mod files;
 mod generate;
 #[cfg(target_os = "linux")]
 mod limits;
+mod sizes;
 mod targets;
 
 use std::fs;
@@ -140,14 +141,19 @@ fn the_example_reads_a_seven_on_every_device() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn with_no_opencl_the_cpu_device_is_used_and_the_user_is_told() {
+fn with_no_opencl_the_cpu_device_is_used_and_only_a_gpus_owner_is_told() {
     let (folder, no_drivers) = (Folder::new(), tempfile::tempdir().unwrap());
     let run = |line| {
         let mut command = folder.command(line);
         command.env("OCL_ICD_VENDORS", no_drivers.path()).env_remove("OCL_ICD_FILENAMES").assert()
     };
     let note = stderr(run("run digits.onnx --input seven.png").success());
-    assert_contains(&note, "the built-in CPU device is used");
+    let files =
+        ["/dev/dri/renderD128", "/dev/nvidiactl", "/dev/mali0", "/dev/kgsl-3d0", "/dev/dxg"];
+    match files.iter().any(|file| fs::exists(file).unwrap_or(false)) {
+        true => assert_contains(&note, "the built-in CPU device is used"),
+        false => assert_eq!(note, ""),
+    }
     let listing = run("devices").success().get_output().stdout.clone();
     assert_contains(&String::from_utf8(listing).unwrap(), "No OpenCL: the OpenCL loader");
     let refusal = stderr(run("run digits.onnx --input seven.png --device opencl").code(2));
@@ -235,7 +241,13 @@ fn bench_reports_times_launches_and_a_profile() {
     assert_eq!((&report["runs"], &report["inputs"]["image"]), (&json!(2), &json!([3, 1, 32, 32])));
     assert_eq!(report["launches"], report["profile"].as_array().unwrap().len());
     assert_contains(&report["profile"].to_string(), "(Conv)");
-    assert_contains(&folder.text(&format!("{line} --seconds 0")), "GFLOP/s");
+    let totals = report["operators"].as_array().unwrap();
+    let launches = totals.iter().map(|total| total["launches"].as_u64().unwrap());
+    assert_eq!(report["launches"], launches.sum::<u64>());
+    assert!(totals.iter().any(|total| total["operator"] == "Conv"), "{totals:?}");
+    assert!(totals.is_sorted_by_key(|total| -total["ms"].as_f64().unwrap()), "{totals:?}");
+    let text = folder.text(&format!("{line} --seconds 0"));
+    assert!(text.find("\nConv ").unwrap() < text.find("GFLOP/s").unwrap(), "{text}");
 }
 
 #[test]

@@ -47,7 +47,7 @@ use rustc_hash::FxHashMap;
 pub use error::Error;
 use jit::{Code, Compiler};
 pub use launch::Launch;
-pub use memory::{Buffer, View, check_room};
+pub use memory::{Buffer, LEAST_ALIGNMENT, View, check_room};
 pub use microkernel::Microkernel;
 use pool::Pool;
 
@@ -132,6 +132,15 @@ impl Host {
     /// Verifies, legalises and compiles kernels in parallel. Those that differ only in name share
     /// their code, with each other and with programs that are still alive.
     pub fn build(&self, kernels: &[&Kernel]) -> Result<Vec<Program>, Error> {
+        self.build_reporting(kernels, &|_, _| ())
+    }
+
+    /// As [`Self::build`], and tells `progress` how many are done, and of how many.
+    pub fn build_reporting(
+        &self,
+        kernels: &[&Kernel],
+        progress: &(dyn Fn(usize, usize) + Sync),
+    ) -> Result<Vec<Program>, Error> {
         let keys: Vec<u128> = kernels.iter().map(|kernel| kernel.digest()).collect();
         let mut ready = FxHashMap::default();
         let mut missing = FxHashMap::default();
@@ -141,7 +150,9 @@ impl Host {
                 None => _ = missing.entry(key).or_insert(kernel),
             }
         }
-        let compiled = self.compile_all(missing)?;
+        let total = kernels.len();
+        let known = total - missing.len();
+        let compiled = self.compile_all(missing, &|done| progress(known + done, total))?;
         let mut built = lock(&self.built);
         built.retain(|_, code| code.strong_count() > 0);
         for (key, code) in compiled {
@@ -153,14 +164,20 @@ impl Host {
     }
 
     /// Compiles on threads of its own, since the pool's may be running another caller's kernels.
-    fn compile_all(&self, kernels: FxHashMap<u128, &Kernel>) -> Result<Vec<(u128, Code)>, Error> {
+    fn compile_all(
+        &self,
+        kernels: FxHashMap<u128, &Kernel>,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Vec<(u128, Code)>, Error> {
         let threads = kernels.len().min(self.target.compute_units as usize);
         let queue = Mutex::new(kernels.into_iter());
         let compiled = Mutex::new(Vec::new());
         let work = || {
             for (key, kernel) in std::iter::from_fn(|| lock(&queue).next()) {
                 let code = self.compile(kernel);
-                lock(&compiled).push(code.map(|code| (key, code)));
+                let mut compiled = lock(&compiled);
+                compiled.push(code.map(|code| (key, code)));
+                progress(compiled.len());
             }
         };
         thread::scope(|scope| {

@@ -13,6 +13,9 @@ use crate::Error;
 /// What the kernel IR promises about the start of every buffer.
 pub(crate) const ALIGNMENT: usize = 64;
 
+/// What this device's code needs of that promise: its vector accesses take any address.
+pub const LEAST_ALIGNMENT: usize = 8;
+
 /// A smaller buffer comes from the heap. A mapping takes a page at least, and two system calls.
 const LEAST_MAPPED: usize = 64 << 10;
 
@@ -20,9 +23,10 @@ const LEAST_MAPPED: usize = 64 << 10;
 enum Allocation {
     Heap { start: NonNull<u8>, layout: Layout },
     Mapped(MmapRaw),
+    Borrowed(NonNull<u8>),
 }
 
-// SAFETY: it owns its memory as a `Box<[u8]>` does, and gives out only raw pointers.
+// SAFETY: it has its memory to itself as a `Box<[u8]>` does, and gives out only raw pointers.
 unsafe impl Send for Allocation {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Allocation {}
@@ -45,7 +49,7 @@ impl Allocation {
 
     fn start(&self) -> *mut u8 {
         match self {
-            Self::Heap { start, .. } => start.as_ptr(),
+            Self::Heap { start, .. } | Self::Borrowed(start) => start.as_ptr(),
             Self::Mapped(pages) => pages.as_mut_ptr(),
         }
     }
@@ -70,6 +74,17 @@ impl Buffer {
         let memory =
             Allocation::zeroed(len).map_err(|source| Error::OutOfMemory { bytes: len, source })?;
         Ok(Self(View { memory: memory.into(), range: 0..len, image: None }))
+    }
+
+    /// The caller's own `len` bytes, if they start on a multiple of [`LEAST_ALIGNMENT`].
+    ///
+    /// # Safety
+    /// They must stay valid for as long as the buffer is used, or a launch that was given it is run.
+    /// Meanwhile nothing else may write them, nor read them while they are being written.
+    pub unsafe fn from_raw_parts(start: NonNull<u8>, len: usize) -> Option<Self> {
+        let view =
+            || View { memory: Allocation::Borrowed(start).into(), range: 0..len, image: None };
+        start.addr().get().is_multiple_of(LEAST_ALIGNMENT).then(|| Self(view()))
     }
 
     /// Allocates a copy of `bytes`.

@@ -23,6 +23,9 @@ pub enum Error {
     /// The file is not valid ONNX, or its shapes do not fit together.
     #[error("{0}")]
     Invalid(String),
+    /// What the caller [supplied](crate::Supplied) does not suit the model.
+    #[error("{0}")]
+    Supplied(String),
     /// The model needs something that claret lacks.
     #[error("{0}")]
     Unsupported(Unsupported),

@@ -6,7 +6,7 @@ use claret_onnx::proto::*;
 pub fn input(name: &str, dtype: DataType, shape: &str) -> ValueInfoProto {
     let dim = |text: &str| match text.trim().parse() {
         Ok(extent) => Dimension { dim_value: Some(extent), ..Default::default() },
-        Err(_) => Dimension { dim_value: None, dim_param: text.trim().into() },
+        Err(_) => Dimension { dim_param: text.trim().into(), ..Default::default() },
     };
     let shape = Some(TensorShapeProto { dim: shape.split_terminator(',').map(dim).collect() });
     let tensor_type = Some(TensorTypeProto { elem_type: dtype.into(), shape });

@@ -32,7 +32,11 @@ pub fn weight(name: &str, text: &str) -> TensorProto {
 /// Reads `f32[n,3]`. The shape `[*]` has no known rank.
 pub fn input(name: &str, text: &str) -> ValueInfoProto {
     let (dtype, shape, _) = split(text);
-    let dim = |it: &&str| Dimension { dim_value: it.parse().ok(), dim_param: it.to_string() };
+    let dim = |it: &&str| Dimension {
+        dim_value: it.parse().ok(),
+        dim_param: it.to_string(),
+        ..Default::default()
+    };
     let shape = (shape != ["*"]).then(|| TensorShapeProto { dim: shape.iter().map(dim).collect() });
     let tensor_type = Some(TensorTypeProto { elem_type: DataType::from(dtype).into(), shape });
     ValueInfoProto {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::runtime::Place;
 use crate::tensor::value::Argument;
-use crate::{Tensor, TensorView};
+use crate::{Tensor, TensorView, Trace};
 
 /// Stops runs from another thread. Clones are the same switch.
 ///
@@ -47,9 +48,25 @@ pub enum Destination<'a> {
 }
 
 /// A [`Destination`] whose tensor may also be an input.
+enum SharedDestination<'a> {
+    Host,
+    Device,
+    Into(&'a Tensor),
+}
+
 pub(crate) struct BoundOutput<'a> {
     pub name: String,
-    pub place: crate::runtime::Place<'a>,
+    destination: SharedDestination<'a>,
+}
+
+impl BoundOutput<'_> {
+    pub fn place(&self) -> Place<'_> {
+        match self.destination {
+            SharedDestination::Host => Place::Host,
+            SharedDestination::Device => Place::Device,
+            SharedDestination::Into(tensor) => Place::Into(tensor, &self.name),
+        }
+    }
 }
 
 /// The inputs of a run, and the outputs that are wanted of it. Only what those need is computed.
@@ -69,6 +86,7 @@ pub struct Bindings<'a> {
     pub(crate) inputs: Vec<(String, Argument<'a>)>,
     pub(crate) outputs: Vec<BoundOutput<'a>>,
     pub(crate) cancellation: Option<Cancellation>,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl<'a> Bindings<'a> {
@@ -90,13 +108,12 @@ impl<'a> Bindings<'a> {
 
     /// Asks for the output `name`.
     pub fn output(mut self, name: impl Into<String>, destination: Destination<'a>) -> Self {
-        use crate::runtime::Place;
-        let place = match destination {
-            Destination::Host => Place::Host,
-            Destination::Device => Place::Device,
-            Destination::Into(tensor) => Place::Into(tensor.as_destination()),
+        let destination = match destination {
+            Destination::Host => SharedDestination::Host,
+            Destination::Device => SharedDestination::Device,
+            Destination::Into(tensor) => SharedDestination::Into(tensor.as_destination()),
         };
-        self.outputs.push(BoundOutput { name: name.into(), place });
+        self.outputs.push(BoundOutput { name: name.into(), destination });
         self
     }
 
@@ -109,10 +126,14 @@ impl<'a> Bindings<'a> {
     ) -> Self {
         let tensor = tensor.as_destination();
         let mut bindings = self.input(input, tensor);
+        let destination = SharedDestination::Into(tensor);
+        bindings.outputs.push(BoundOutput { name: output.into(), destination });
         bindings
-            .outputs
-            .push(BoundOutput { name: output.into(), place: crate::runtime::Place::Into(tensor) });
-        bindings
+    }
+
+    /// Adds the run to `trace`. It then goes one launch at a time, so that each can be timed.
+    pub fn trace(self, trace: &Trace) -> Self {
+        Self { trace: Some(trace.clone()), ..self }
     }
 
     /// Lets `cancellation` stop the run.

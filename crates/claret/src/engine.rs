@@ -1,12 +1,14 @@
 //! A session's compiler and runtime together: the one way that a model is run.
 
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
+use itertools::Itertools;
 use lru::LruCache;
 
 use crate::compile::prepare::{self, Ranges};
-use crate::compile::{Compiler, Source};
+use crate::compile::{Compiler, Part, Source};
 use crate::parallel::{beside, lock, lock_unless_orphaned};
 use crate::runtime::rng::RngState;
 use crate::runtime::stages::{Demand, Outcome, Run};
@@ -14,7 +16,7 @@ use crate::runtime::{self, Opened, Runtime};
 use crate::tensor::value::Argument;
 use crate::{Device, Error, OpenClError, Result, SessionOptions, Stats, Target};
 
-/// For how many different parts of the outputs compiled programs are kept.
+/// For how many different parts of a model compiled programs are kept.
 const PARTS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 pub struct Engine {
@@ -22,6 +24,9 @@ pub struct Engine {
     options: SessionOptions,
     rng: RngState,
     process: u32,
+    /// How many inputs and outputs the model has.
+    input_count: usize,
+    output_count: usize,
     /// Held only to look at it or replace it, and never during a run.
     state: Mutex<State>,
 }
@@ -30,8 +35,8 @@ struct State {
     runtime: Arc<dyn Runtime>,
     /// The compiler for all the outputs.
     whole: Arc<Compiler>,
-    /// Those for only some of them, by their positions.
-    parts: LruCache<Vec<usize>, Arc<Compiler>>,
+    /// Those for only some of them, or with initializers overridden.
+    parts: LruCache<Part, Arc<Compiler>>,
     /// What the latest run used, in all its stages.
     latest: Stats,
 }
@@ -50,8 +55,8 @@ impl Engine {
     pub fn open(source: Source, device: &Device, options: &SessionOptions) -> Result<Self> {
         let device = device.configured(options.threads, options.cache_dir.as_ref())?;
         let compiler = Compiler::new(source, device.target(), options.settings(&device)?, options)?;
-        // Opening takes long, and nearly always shows that the device can do what it claims.
-        // Elsewhere, weights go from their files straight into their packed form.
+        // Opening takes long, and nearly always shows that the device can do what it claims. A device
+        // with its own memory has its weights read meanwhile. Any other packs them from their files.
         let reads_first = device.has_own_memory();
         let get_ahead = || {
             compiler.compile_ahead()?;
@@ -69,8 +74,10 @@ impl Engine {
         let engine = Self {
             device,
             options: options.clone(),
-            rng: RngState::new(options.repeatable),
+            rng: RngState::new(options.seed),
             process: std::process::id(),
+            input_count: state.whole.inputs.len(),
+            output_count: state.whole.outputs.len(),
             state: state.into(),
         };
         engine.attempt(None, |compiler, runtime| {
@@ -95,12 +102,32 @@ impl Engine {
         lock(&self.state).whole.clone()
     }
 
-    /// Does `work` with the compiler for the `wanted` outputs, or else for all. A device that was lost
+    /// The part of the model that a run on `inputs` for the `wanted` outputs needs, unless that is
+    /// the whole, and the part's own inputs. Any `inputs` after the model's are for its overridable
+    /// initializers, and are absent where the initializer stands.
+    fn part<'i, 'a>(
+        &self,
+        inputs: &'i [Argument<'a>],
+        wanted: Option<&[usize]>,
+    ) -> (Option<Part>, Cow<'i, [Argument<'a>]>) {
+        let (own, further) = inputs.split_at(self.input_count.min(inputs.len()));
+        if further.is_empty() {
+            let part = wanted.map(|wanted| Part { outputs: wanted.into(), overridden: Vec::new() });
+            return (part, inputs.into());
+        }
+        let overridden =
+            further.iter().positions(|it| !matches!(it, Argument::Absent)).collect_vec();
+        let inputs = own.iter().chain(overridden.iter().map(|&at| &further[at])).copied().collect();
+        let outputs = wanted.map_or_else(|| (0..self.output_count).collect(), Vec::from);
+        (Some(Part { outputs, overridden }), inputs)
+    }
+
+    /// Does `work` with the compiler for a `part` of the model, or else all. A device that was lost
     /// is opened again first. While a built kernel allows smaller work-groups than it needs, `work` is
     /// done again with those.
     fn attempt<T>(
         &self,
-        wanted: Option<&[usize]>,
+        part: Option<&Part>,
         work: impl Fn(&Compiler, &dyn Runtime) -> Result<T>,
     ) -> Result<T> {
         self.device.check_process()?;
@@ -113,11 +140,9 @@ impl Engine {
             }
             let runtime = state.runtime.clone();
             let mut compiler = state.whole.clone();
-            if let Some(wanted) = wanted {
-                compiler = state
-                    .parts
-                    .get_or_insert_ref(wanted, || compiler.for_outputs(wanted).into())
-                    .clone();
+            if let Some(part) = part {
+                compiler =
+                    state.parts.get_or_insert_ref(part, || compiler.for_part(part).into()).clone();
             }
             drop(state);
 
@@ -143,11 +168,12 @@ impl Engine {
         wanted: Option<&[usize]>,
         demand: Demand<'_>,
     ) -> Result<Outcome> {
-        let outcome = self.attempt(wanted, |compiler, runtime| {
+        let (part, inputs) = self.part(inputs, wanted);
+        let outcome = self.attempt(part.as_ref(), |compiler, runtime| {
             let mut runner = runtime.runner()?;
             Run::new(compiler, &mut *runner, &self.rng, demand, &*self.options.interrupt)
                 .anticipating_on(runtime)
-                .model(inputs)
+                .model(&inputs)
         })?;
         lock(&self.state).latest = outcome.used;
         Ok(outcome)
@@ -156,7 +182,8 @@ impl Engine {
     /// Builds every variant of the first stage that dimensions in `ranges` can need, in runs for the
     /// `wanted` outputs.
     pub fn prepare(&self, wanted: Option<&[usize]>, ranges: &Ranges) -> Result<()> {
-        self.attempt(wanted, |compiler, runtime| {
+        let (part, _) = self.part(&[], wanted);
+        self.attempt(part.as_ref(), |compiler, runtime| {
             let needed = prepare::variants(compiler, ranges)?;
             needed.iter().try_for_each(|it| {
                 runtime.load(&it.compiled, &Vec::from_iter(it.variants.values().cloned()))
@@ -166,8 +193,9 @@ impl Engine {
 
     /// Whether a run for the `wanted` outputs is one stage, whose kernels have been built.
     pub fn is_prepared(&self, inputs: &[Argument<'_>], wanted: Option<&[usize]>) -> Result<bool> {
-        self.attempt(wanted, |compiler, runtime| {
-            let selection = compiler.select_cached(inputs)?;
+        let (part, inputs) = self.part(inputs, wanted);
+        self.attempt(part.as_ref(), |compiler, runtime| {
+            let selection = compiler.select_cached(&inputs)?;
             let mut selection = selection.filter(|it| it.compiled.exit.next.is_none());
             if inputs
                 .iter()

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A file cannot be read or is not valid ONNX, or the inputs' shapes do not suit a node.
     #[error(transparent)]
-    Model(#[from] claret_onnx::Error),
+    Model(claret_onnx::Error),
     /// The model needs what claret lacks.
     #[error("the model is not supported:\n  {}", summarise(.0))]
     Unsupported(Vec<Unsupported>),
@@ -135,6 +135,15 @@ impl Error {
     }
 }
 
+impl From<claret_onnx::Error> for Error {
+    fn from(error: claret_onnx::Error) -> Self {
+        match error {
+            claret_onnx::Error::Supplied(message) => Self::Option(message),
+            error => Self::Model(error),
+        }
+    }
+}
+
 impl From<claret_schedule::Error> for Error {
     fn from(error: claret_schedule::Error) -> Self {
         match error {
@@ -161,7 +170,7 @@ fn remedy(capability: Capability) -> &'static str {
 }
 
 fn list(ports: &[Port]) -> String {
-    if ports.is_empty() { "no inputs".into() } else { ports.iter().join(", ") }
+    if ports.is_empty() { "no inputs".into() } else { Port::folded(ports).join(", ") }
 }
 
 /// One line for each operator and reason, since a model can repeat a node hundreds of times.

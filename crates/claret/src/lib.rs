@@ -73,6 +73,7 @@ mod error;
 pub mod expr;
 pub mod kernel;
 mod model;
+mod model_options;
 pub mod ops;
 mod options;
 pub mod panics;
@@ -84,12 +85,13 @@ mod stats;
 mod tensor;
 #[cfg(feature = "testing")]
 mod testing;
+mod trace;
 mod tuning;
 
 pub use bindings::{Bindings, Cancellation, Destination};
 pub use claret_graph::passes::Pass;
 pub use claret_kernel::{Capability, DType, DeviceClass, Narrow, Target, Workaround};
-pub use claret_onnx::{Attributes, Dim, Metadata, Unsupported};
+pub use claret_onnx::{Attributes, Dim, Labels, Metadata, Unsupported};
 pub use claret_opencl::{CacheUsage, Error as OpenClError, KernelCache, Profile};
 pub use claret_schedule::Precision;
 pub use compile::dump::Stage;
@@ -98,6 +100,7 @@ pub use device::{Device, Devices};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use model::Model;
+pub use model_options::ModelOptions;
 pub use options::SessionOptions;
 pub use port::Port;
 pub use session::Session;
@@ -106,6 +109,7 @@ pub use tensor::compare::Comparison;
 pub use tensor::outputs::Outputs;
 pub use tensor::value::{Argument, Value};
 pub use tensor::{Element, Tensor, TensorView};
+pub use trace::Trace;
 pub use tuning::{Round, Trial, Tuning};
 
 /// The manual's Rust runs as doctests. They start in this crate's folder, where `examples/digits` is

@@ -81,6 +81,21 @@ impl Model {
         &self.inputs
     }
 
+    /// The initializers that are declared as inputs too. A run may give them other values.
+    pub fn overridable_initializers(&self) -> Vec<Port> {
+        self.onnx.overridable().iter().map(Port::declared).collect()
+    }
+
+    /// The names of the inputs' dimensions that have a standard `denotation`, such as `DATA_BATCH`.
+    pub fn dims_denoted(&self, denotation: &str) -> Vec<String> {
+        self.onnx.dims_denoted(denotation)
+    }
+
+    /// Whether the main graph has an initializer of this `name`.
+    pub fn has_initializer(&self, name: &str) -> bool {
+        self.onnx.has_initializer(name)
+    }
+
     /// The outputs that a run gives.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs

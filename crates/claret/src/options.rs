@@ -29,8 +29,7 @@ pub struct SessionOptions {
     pub(crate) merges: bool,
     /// Whether memory is filled with NaN before each run.
     pub(crate) poison: bool,
-    /// Whether random operators with no seed act as if they had one.
-    pub(crate) repeatable: bool,
+    pub(crate) seed: Option<u64>,
     /// The place in each kernel's list of the config to use where none was tuned.
     pub(crate) config: usize,
     /// `None` stands for the table at the default path.
@@ -50,7 +49,7 @@ impl Default for SessionOptions {
             passes: PassSet::default(),
             merges: true,
             poison: false,
-            repeatable: false,
+            seed: None,
             config: 0,
             tuning: None,
         }
@@ -74,7 +73,7 @@ impl SessionOptions {
         Self { threads: NonZeroUsize::new(threads), ..self }
     }
 
-    /// Fixes the dimension that the model calls `name`. Kernels are made for that size alone, and
+    /// Fixes the dimension of this [`name`](crate::Port::dim_name). Kernels are made for that size, and
     /// inputs of another are refused.
     pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
         self.dims.insert(name.into(), size);
@@ -88,7 +87,15 @@ impl SessionOptions {
         Self { cache_dir: Some(folder), ..self }
     }
 
-    /// Calls `report`, from any thread, as kernels are built. It must not use the session.
+    /// Seeds the random operators that have no seed of their own, so that every such session draws
+    /// the same series of numbers.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Calls `report`, from any thread, as kernels are built. It must not use the session. A build
+    /// starts with none done, and ends with all done even if it fails. The total falls if some
+    /// kernels turn out to be alike.
     pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(report), ..self }
     }

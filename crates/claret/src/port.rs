@@ -6,7 +6,7 @@ use claret_onnx::ValueInfo;
 use itertools::Itertools;
 
 use crate::tensor::value::Argument;
-use crate::{DType, Dim, Error, Result, TensorView};
+use crate::{DType, Dim, Error, Labels, Result, TensorView};
 
 /// An input or an output, as the model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,18 +22,61 @@ pub struct Port {
     pub sequence: bool,
     /// Whether it may be absent.
     pub optional: bool,
+    /// What an output's elements stand for, if the model declares it as text or as maps.
+    pub labels: Option<Labels>,
 }
 
 impl Port {
     pub(crate) fn declared(info: &ValueInfo) -> Self {
-        let ValueInfo { name, dtype, shape, sequence, optional } = info.clone();
-        Self { name, dtype, shape, sequence, optional }
+        let ValueInfo { name, dtype, shape, sequence, optional, labels } = info.clone();
+        Self { name, dtype, shape, sequence, optional, labels }
     }
 
     /// For each axis, its extent if that is fixed.
     pub fn extents(&self) -> Option<Vec<Option<usize>>> {
         let fixed = |dim: &Dim| if let Dim::Fixed(extent) = *dim { Some(extent) } else { None };
         Some(self.shape.as_ref()?.iter().map(fixed).collect())
+    }
+
+    /// What options know an axis by, unless its extent is fixed: its dimension's name, or else the
+    /// input's and its own number, as in `image:2`.
+    pub fn dim_name(&self, axis: usize) -> Option<String> {
+        match self.shape.as_ref()?.get(axis)? {
+            Dim::Fixed(_) => None,
+            Dim::Named(name) => Some(name.clone()),
+            Dim::Unknown => Some(format!("{}:{axis}", self.name)),
+        }
+    }
+
+    /// The number of axes that are declared.
+    pub(crate) fn rank(&self) -> usize {
+        self.shape.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Its shape, if it is one truth value.
+    pub(crate) fn flag_shape(&self) -> Option<Vec<usize>> {
+        let shape: Vec<usize> = self.extents()?.into_iter().collect::<Option<_>>()?;
+        let is_single = shape.iter().all(|&extent| extent == 1);
+        (self.dtype == Some(DType::Bool) && is_single).then_some(shape)
+    }
+
+    /// A description of each of `ports`. In a long list, one stands for all that differ from it only
+    /// in their names' numbers, as the caches of a decoder's layers do.
+    pub fn folded(ports: &[Self]) -> Vec<String> {
+        const LONGEST_UNFOLDED: usize = 8;
+        if ports.len() <= LONGEST_UNFOLDED {
+            return ports.iter().map(Self::to_string).collect();
+        }
+        let kind = |port: &Self| {
+            let name = port.name.replace(|c: char| c.is_ascii_digit(), "");
+            Self { name, ..port.clone() }.to_string()
+        };
+        let counts = ports.iter().counts_by(kind);
+        let describe = |port| match counts[&kind(port)] - 1 {
+            0 => port.to_string(),
+            others => format!("{port} (and {others} more like it)"),
+        };
+        ports.iter().unique_by(|port| kind(port)).map(describe).collect()
     }
 
     /// Checks that the fixed extents of `ports` come to at most 2²⁸ elements. Call it before making
@@ -100,12 +143,21 @@ pub(crate) fn arrange<'a>(
     ports: &[Port],
     inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
 ) -> Result<Vec<Argument<'a>>> {
-    arrange_values(ports, inputs.into_iter().map(|(name, it)| (name, Argument::Tensor(it.into()))))
+    arrange_values(ports, &[], as_values(inputs))
 }
 
-/// As [`arrange`], for any values. An optional input that is not given is absent.
+pub(crate) fn as_values<'a, Name>(
+    tensors: impl IntoIterator<Item = (Name, impl Into<TensorView<'a>>)>,
+) -> impl Iterator<Item = (Name, Argument<'a>)> {
+    tensors.into_iter().map(|(name, tensor)| (name, Argument::Tensor(tensor.into())))
+}
+
+/// As [`arrange`], for any values. An optional input that is not given is absent. The
+/// `overridable` initializers follow in the same way, as far as the last that is given. One that
+/// is absent keeps its default.
 pub(crate) fn arrange_values<'a>(
     ports: &[Port],
+    overridable: &[Port],
     inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
 ) -> Result<Vec<Argument<'a>>> {
     let refuse = |problem| Error::Input { problem, expected: ports.into() };
@@ -113,17 +165,29 @@ pub(crate) fn arrange_values<'a>(
     for (name, input) in inputs {
         let name = name.as_ref();
         let input = input.into();
-        let at = ports.iter().position(|port| port.name == name);
-        let at = at.ok_or_else(|| refuse(format!("there is no input {name:?}")))?;
-        if !ports[at].admits(input) {
-            return Err(refuse(format!("input {name:?} is {input}")));
-        } else if arranged[at].replace(input).is_some() {
+        let found = ports.iter().chain(overridable).find_position(|port| port.name == name);
+        let (at, port) = found.ok_or_else(|| refuse(format!("there is no input {name:?}")))?;
+        let is_initializer = at >= ports.len();
+        if is_initializer && matches!(input, Argument::Absent) {
+            continue;
+        }
+        if !port.admits(input) {
+            return Err(refuse(if is_initializer {
+                format!("the initializer {port} cannot be given {input}")
+            } else {
+                format!("input {name:?} is {input}")
+            }));
+        }
+        arranged.resize(arranged.len().max(at + 1), None);
+        if arranged[at].replace(input).is_some() {
             return Err(refuse(format!("input {name:?} is given twice")));
         }
     }
-    let given = |(input, port): (Option<_>, &Port)| {
-        let input = input.or(port.optional.then_some(Argument::Absent));
-        input.ok_or_else(|| refuse(format!("input {:?} is missing", port.name)))
+    let given = |(at, input): (usize, Option<_>)| match (input, ports.get(at)) {
+        (None, Some(port)) if !port.optional => {
+            Err(refuse(format!("input {:?} is missing", port.name)))
+        }
+        _ => Ok(input.unwrap_or(Argument::Absent)),
     };
-    arranged.into_iter().zip(ports).map(given).collect()
+    arranged.into_iter().enumerate().map(given).collect()
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -11,7 +12,7 @@ use crate::bindings::BoundOutput;
 use crate::compile::Source;
 use crate::compile::prepare::Ranges;
 use crate::engine::Engine;
-use crate::port::{arrange, arrange_values};
+use crate::port::{arrange_values, as_values};
 use crate::runtime::Place;
 use crate::runtime::stages::{Demand, Outcome};
 use crate::tensor::value::Argument;
@@ -27,7 +28,9 @@ use crate::{
 /// overlap, and each gives the same bits as it would alone.
 pub struct Session {
     inputs: Vec<Port>,
+    overridable: Vec<Port>,
     outputs: Vec<Port>,
+    inferred_outputs: Vec<Port>,
     output_names: Arc<[String]>,
     output_positions: FxHashMap<String, usize>,
     engine: Engine,
@@ -45,7 +48,9 @@ impl Session {
         let names = compiler.outputs.iter().map(|port| port.name.clone());
         Ok(Self {
             inputs: compiler.inputs.clone(),
+            overridable: compiler.source().overridable_initializers(),
             outputs: compiler.outputs.clone(),
+            inferred_outputs: compiler.inferred_outputs()?,
             output_names: names.clone().collect(),
             output_positions: names.zip(0..).collect(),
             engine,
@@ -58,7 +63,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Outputs> {
-        self.named(self.run_all(&arrange(&self.inputs, inputs)?, Place::Host)?)
+        self.named(self.run_all(&self.arrange(as_values(inputs))?, Place::Host)?)
     }
 
     /// As [`Self::run`], but the outputs stay on the device. The run is over when this returns.
@@ -66,7 +71,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Outputs> {
-        self.named(self.run_all(&arrange(&self.inputs, inputs)?, Place::Device)?)
+        self.named(self.run_all(&self.arrange(as_values(inputs))?, Place::Device)?)
     }
 
     /// As [`Self::run`], but writes over `outputs`, which are in the model's order. They must be on
@@ -78,7 +83,7 @@ impl Session {
     ) -> Result<()> {
         (0..self.outputs.len()).try_for_each(|position| self.check_is_tensor(position))?;
         outputs.iter_mut().try_for_each(|output| output.as_destination().check_writable())?;
-        self.write_all(&arrange(&self.inputs, inputs)?, outputs)
+        self.write_all(&self.arrange(as_values(inputs))?, outputs)
     }
 
     /// As [`Self::run`], for a model whose inputs or outputs are sequences or optionals, as
@@ -87,7 +92,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
     ) -> Result<Vec<Value>> {
-        Ok(self.run_all(&arrange_values(&self.inputs, inputs)?, Place::Host)?.values)
+        Ok(self.run_all(&self.arrange(inputs)?, Place::Host)?.values)
     }
 
     /// As [`Self::run_values`], but the outputs stay on the device.
@@ -95,7 +100,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
     ) -> Result<Vec<Value>> {
-        Ok(self.run_all(&arrange_values(&self.inputs, inputs)?, Place::Device)?.values)
+        Ok(self.run_all(&self.arrange(inputs)?, Place::Device)?.values)
     }
 
     /// Runs as much of the model as the outputs in `bindings` need, and gives those in the order that
@@ -103,7 +108,7 @@ impl Session {
     ///
     /// Each distinct set of outputs is compiled when it is first asked for. All share the weights.
     pub fn run_with(&self, bindings: Bindings<'_>) -> Result<Vec<Value>> {
-        let inputs = arrange_values(&self.inputs, bindings.inputs)?;
+        let inputs = self.arrange(bindings.inputs)?;
         let positions: Vec<_> =
             bindings.outputs.iter().map(|it| self.bound_position(it)).try_collect()?;
         let order = (0..positions.len()).sorted_by_key(|&at| positions[at]).collect_vec();
@@ -114,10 +119,17 @@ impl Session {
         } else if wanted.is_empty() {
             return Ok(Vec::new());
         }
-        let places = order.iter().map(|&at| bindings.outputs[at].place).collect_vec();
-        let demand =
-            Demand { cancellation: bindings.cancellation.as_ref(), ..Demand::new(&places) };
+        let places = order.iter().map(|&at| bindings.outputs[at].place()).collect_vec();
+        let demand = Demand {
+            places: &places,
+            is_profiled: bindings.trace.is_some(),
+            cancellation: bindings.cancellation.as_ref(),
+        };
+        let traced = bindings.trace.map(|trace| (trace, Instant::now()));
         let outcome = self.engine.run(&inputs, self.part(&wanted), demand)?;
+        if let Some((trace, start)) = traced {
+            trace.add_run(outcome.profile, start);
+        }
         let values = order.into_iter().zip(outcome.values);
         Ok(values.sorted_by_key(|(at, _)| *at).map(|(_, value)| value).collect())
     }
@@ -127,7 +139,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Vec<KernelProfile>> {
-        self.profile_all(&arrange(&self.inputs, inputs)?)
+        self.profile_all(&self.arrange(as_values(inputs))?)
     }
 
     /// Builds now every kernel that a run can need whose named dimensions are in `ranges`, so that no
@@ -170,8 +182,16 @@ impl Session {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
         outputs: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<bool> {
-        let inputs = arrange_values(&self.inputs, inputs)?;
+        let inputs = self.arrange(inputs)?;
         self.engine.is_prepared(&inputs, self.part(&self.positions(outputs)?))
+    }
+
+    /// Puts named inputs in the model's order, if they fit.
+    fn arrange<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
+    ) -> Result<Vec<Argument<'a>>> {
+        arrange_values(&self.inputs, &self.overridable, inputs)
     }
 
     /// The distinct positions of some `outputs`, in order.
@@ -191,7 +211,7 @@ impl Session {
         self.output_positions.get(name).copied().ok_or_else(|| {
             Error::Tensor(format!(
                 "there is no output {name:?}; the model gives {}",
-                self.outputs.iter().format(", ")
+                Port::folded(&self.outputs).join(", ")
             ))
         })
     }
@@ -199,7 +219,7 @@ impl Session {
     /// As [`Self::position`], if the output can go where it is bound.
     fn bound_position(&self, output: &BoundOutput<'_>) -> Result<usize> {
         let position = self.position(&output.name)?;
-        if let Place::Into(tensor) = output.place {
+        if let Place::Into(tensor, _) = output.place() {
             tensor.check_writable()?;
             self.check_is_tensor(position)?;
         }
@@ -229,7 +249,8 @@ impl Session {
                 self.outputs.iter().format(", ")
             )));
         }
-        let places = outputs.iter().map(Place::Into).collect_vec();
+        let named = outputs.iter().zip(&self.outputs);
+        let places = named.map(|(tensor, port)| Place::Into(tensor, &port.name)).collect_vec();
         self.engine.run(inputs, None, Demand::new(&places)).map(drop)
     }
 
@@ -246,7 +267,7 @@ impl Session {
         let tensor = |(value, name): (Value, &String)| match value {
             Value::Tensor(tensor) => Ok(tensor),
             _ => Err(Error::Tensor(format!(
-                "output {name:?} is {}, not a tensor; call `run_values`",
+                "output {name:?} is {}, not a tensor; call `run_values` in Rust, or `run` in Python",
                 Argument::from(&value)
             ))),
         };
@@ -268,6 +289,18 @@ impl Session {
     /// The outputs, as the model declares them.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
+    }
+
+    /// As [`Self::outputs`], with the types and extents that follow from the inputs filled in. A
+    /// model whose shapes or branches depend on data has only what it declares.
+    pub fn inferred_outputs(&self) -> &[Port] {
+        &self.inferred_outputs
+    }
+
+    /// The initializers that are declared as inputs too, which a run may give like any input. Each
+    /// distinct set of them is compiled when it is first given. Until then they are constants.
+    pub fn overridable_initializers(&self) -> &[Port] {
+        &self.overridable
     }
 
     /// What has been compiled so far, and what the latest run used.

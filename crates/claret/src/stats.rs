@@ -59,6 +59,13 @@ pub struct KernelProfile {
 }
 
 impl KernelProfile {
+    /// The operators of its [`nodes`](Self::nodes), in the same order.
+    pub fn operators(&self) -> impl Iterator<Item = &str> {
+        // A node is described as `node "name" (Operator)`.
+        let parts = self.nodes.iter().filter_map(|node| node.strip_suffix(')')?.rsplit_once('('));
+        parts.map(|(_, operator)| operator)
+    }
+
     pub(crate) fn new(step: Step, graph: &Graph, time: Duration) -> Self {
         Self {
             label: step.label,

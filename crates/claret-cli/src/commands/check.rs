@@ -90,7 +90,7 @@ impl Verdict {
         let (usage, obstacles) = match options.validate(model, profile, inputs.iter()) {
             Ok(validation) => (Some(Usage::new(&validation)), Vec::new()),
             Err(Error::Obstacles { obstacles, .. }) => (None, obstacles),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(inputs.explain(model, error)),
         };
         let describe = |error: Error| Obstacle {
             message: error.to_string(),

@@ -9,14 +9,15 @@ use anyhow::{Context, Result};
 use crate::arguments::CompileArguments;
 use crate::files;
 use crate::inputs::InputArguments;
+use crate::report::printable;
 
 #[derive(clap::Args)]
-#[command(mut_arg("target", |target| target.required(true)))]
+#[command(mut_arg("target", |target| target.default_value("opencl-1.0")))]
 pub struct Arguments {
     #[command(flatten)]
     model: CompileArguments,
     /// The folder to write to. It is made if need be, and its other files are left alone
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(short, long, value_name = "DIR", default_value = "kernels")]
     out: PathBuf,
     #[command(flatten)]
     inputs: InputArguments,
@@ -27,8 +28,9 @@ impl Arguments {
         let model = self.model.model()?;
         let folder = self.out.display();
         let inputs = self.inputs.read(&model)?.seed(&model, &self.model.dims)?;
-        let profile = self.model.target.as_ref().expect("the argument is required");
-        let validation = self.model.options().validate(&model, profile, inputs.iter())?;
+        let profile = self.model.target.as_ref().expect("the argument has a default");
+        let validation = self.model.options().validate(&model, profile, inputs.iter());
+        let validation = validation.map_err(|error| inputs.explain(&model, error))?;
         fs::create_dir_all(&self.out)
             .with_context(|| format!("cannot make the folder {folder}"))?;
         for (name, text) in validation.files() {
@@ -36,8 +38,9 @@ impl Arguments {
         }
         Ok(writeln!(
             io::stdout(),
-            "wrote {} kernels and plan.json to {folder}",
-            validation.kernels()
+            "wrote {} kernels and plan.json to {folder}, for the target {}",
+            validation.kernels(),
+            printable(profile.name())
         )?)
     }
 }

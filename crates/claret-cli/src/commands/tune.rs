@@ -53,7 +53,8 @@ impl Arguments {
             round.best.merge_into(&tuned.table)
         };
         let options = self.model.options().progress(|_| ());
-        options.tune(&model, &device, inputs.iter(), self.budget, after_round)?;
+        let search = options.tune(&model, &device, inputs.iter(), self.budget, after_round);
+        search.map_err(|error| inputs.explain(&model, error))?;
         drop(bar);
         self.format.print(&tuned)
     }

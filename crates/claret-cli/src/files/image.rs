@@ -184,6 +184,7 @@ mod tests {
             shape: Some(shape.iter().map(dim).collect()),
             sequence: false,
             optional: false,
+            labels: None,
         }
     }
 

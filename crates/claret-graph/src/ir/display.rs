@@ -90,6 +90,7 @@ impl fmt::Display for Opaque {
             Primitive::Recurrent(layer) => layer,
             Primitive::LinearAttention(layer) => layer,
             Primitive::RegionPool(pool) => pool,
+            Primitive::Trees(trees) => trees,
             Primitive::ByteSums(sums) => sums,
             Primitive::Custom(custom) => custom,
             other => other,

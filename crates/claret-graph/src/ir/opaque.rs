@@ -57,6 +57,7 @@ pub enum Primitive {
     Recurrent(Recurrent),
     LinearAttention(LinearAttention),
     RegionPool(RegionPool),
+    Trees(Trees),
     /// `count` of `U64` bases to the power of as many `F32` exponents, rounded down, and about as
     /// precise as `f64`. A result means nothing unless its base is 2 or more, its exponent is
     /// positive, and it fits its type.
@@ -372,6 +373,50 @@ pub struct Align {
     pub half_pixel: bool,
     /// `Add` for the samples' mean, or `Max` for the largest of their weighted pixels.
     pub op: BinaryOp,
+}
+
+/// Takes each row down each of some decision trees, and combines the weights of the leaves that it
+/// reaches, in the trees' order. It gives `[rows, targets]`.
+///
+/// A node is [`Self::NODE_WORDS`] integers, and is known by the position of its first. The leaves
+/// come first, and each is its own two children. The tables are trusted: every position in them must
+/// exist, and every path must end in a leaf.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Trees {
+    pub rows: Index,
+    pub columns: u32,
+    pub trees: u32,
+    /// How many are walked side by side. It divides `trees`.
+    pub interleaved: u32,
+    pub leaves: u32,
+    pub targets: u32,
+    pub weights: LeafWeights,
+    /// `Add`, `Min` or `Max`.
+    pub op: BinaryOp,
+}
+
+/// What each leaf of some [`Trees`] has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LeafWeights {
+    /// A weight for every target.
+    Dense,
+    /// One weight, for the target whose number stands in its threshold's place.
+    Single,
+}
+
+impl Trees {
+    /// Integers `[rows, columns]`.
+    pub const KEYS: usize = 0;
+    /// `[nodes, NODE_WORDS]`, of the keys' type.
+    pub const NODES: usize = 1;
+    /// The `I32` first node of each tree.
+    pub const ROOTS: usize = 2;
+    /// `[leaves, targets]` or `[leaves]`, of the result's type.
+    pub const WEIGHTS: usize = 3;
+
+    /// A node's column, its threshold, its child for a key that is at most that, and its other child.
+    pub const NODE_WORDS: u32 = 4;
 }
 
 /// The sums of bytes and of their squares, in pieces that cannot overflow.

@@ -32,7 +32,7 @@ pub use normalize::{
     softmax_with_sink,
 };
 pub use recurrent::{Cell, Phase, Recurrence, recurrent};
-pub use reduce::{Reduced, Tie, arg_reduce, mean, reduce};
+pub use reduce::{Nan, Reduced, Tie, arg_reduce, mean, reduce};
 pub use scan::{compact, log_sum_exp_scan, scan, valid_boxes};
 pub use scatter::{scatter_elements, scatter_nd};
 pub use sort::{Sorted, order_of_rows, sort, top_k};

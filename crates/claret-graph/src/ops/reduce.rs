@@ -105,9 +105,24 @@ pub enum Tie {
     Last,
 }
 
-/// The `I64` position along `axis` of the `Min` or `Max`, where a NaN counts as the extreme.
-/// The axis stays, with extent 1.
-pub fn arg_reduce(graph: &mut Graph, op: BinaryOp, x: Tensor, axis: usize, tie: Tie) -> Result {
+/// What a NaN is to [`arg_reduce`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nan {
+    /// It beats every number.
+    Extreme,
+    /// It is passed over unless it comes first, as by a scan that compares with the best so far.
+    Skipped,
+}
+
+/// The `I64` position along `axis` of the `Min` or `Max`. The axis stays, with extent 1.
+pub fn arg_reduce(
+    graph: &mut Graph,
+    op: BinaryOp,
+    x: Tensor,
+    axis: usize,
+    tie: Tie,
+    nan: Nan,
+) -> Result {
     let from = check_axes(graph, x, &[axis])?;
     let is_float = check_number(graph, &[x])?.is_float();
     if !matches!(op, BinaryOp::Min | BinaryOp::Max) {
@@ -118,17 +133,37 @@ pub fn arg_reduce(graph: &mut Graph, op: BinaryOp, x: Tensor, axis: usize, tie: 
         return Err(Error::Shape(format!("axis {axis} of {from:?} has no element to pick")));
     }
     let x = widen(graph, x);
-    let best = reduce(graph, op, x, &[axis], Reduced::Kept)?;
+    let skips_nan = is_float && nan == Nan::Skipped && has_results;
+    let worst = if op == BinaryOp::Max { f64::NEG_INFINITY } else { f64::INFINITY };
+    let best = reduce_with(graph, op, &from, &[axis], Reduced::Kept, |graph, at| {
+        let value = graph.load(x, at);
+        match skips_nan {
+            true => value.unary(UnaryOp::IsNan).select(value.literal(worst), &value),
+            false => value,
+        }
+    });
     let (pick, neutral) = match tie {
         Tie::First => (BinaryOp::Min, &from[axis] - 1),
         Tie::Last => (BinaryOp::Max, 0.into()),
     };
-    Ok(reduce_with(graph, pick, &from, &[axis], Reduced::Kept, |graph, at| {
+    // A CPU has no vectors of 64-bit positions, and a GPU needs two registers for each.
+    let is_short = from[axis].as_constant().is_some_and(|extent| i32::try_from(extent).is_ok());
+    let dtype = if is_short { DType::I32 } else { DType::I64 };
+    let positions = reduce_with(graph, pick, &from, &[axis], Reduced::Kept, |graph, at| {
         let value = graph.load(x, at);
         let mut found = value.binary(BinaryOp::Eq, graph.load(best, at));
-        if is_float {
+        if is_float && !skips_nan {
             found = found.binary(BinaryOp::Or, value.unary(UnaryOp::IsNan));
         }
-        found.select(Expr::index(&at[axis]), Expr::index(neutral))
+        found.select(Expr::index(&at[axis]).cast(dtype), Expr::index(neutral).cast(dtype))
+    });
+    let positions = cast(graph, positions, DType::I64);
+    if !skips_nan {
+        return Ok(positions);
+    }
+    Ok(graph.map(graph[positions].shape.clone(), |graph, at| {
+        let starts_with_nan = graph.load(x, replaced(at, axis, 0)).unary(UnaryOp::IsNan);
+        let position = graph.load(positions, at);
+        starts_with_nan.select(position.literal(0.0), &position)
     }))
 }

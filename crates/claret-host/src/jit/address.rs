@@ -145,20 +145,23 @@ impl Emitter<'_> {
         self.with(Opcode::Iadd, pointer.base, pointer.offset)
     }
 
-    /// Drops the bits that are zero if `pointer` is aligned for `bytes`, so that a schedule that
-    /// would fault on a GPU gives wrong results here.
-    pub(super) fn force_alignment(&mut self, pointer: Pointer, bytes: usize) -> Pointer {
-        let address = self.resolve(pointer);
-        let base = self.with(Opcode::Band, address, -(bytes.min(ALIGNMENT) as i64));
-        Pointer { base, offset: 0, ..pointer }
+    /// Drops the bits of its offset that are zero if `address` is aligned for `bytes`, so that a
+    /// schedule that would fault on a GPU gives wrong results here. A buffer may start anywhere.
+    pub(super) fn force_alignment(&mut self, address: Address, bytes: usize) -> Pointer {
+        let start = self.buffer(address.buffer);
+        let start = self.resolve(start);
+        let pointer = self.pointer(address);
+        let exact = self.resolve(pointer);
+        let offset = self.b.ins().isub(exact, start);
+        let offset = self.with(Opcode::Band, offset, -(bytes.min(ALIGNMENT) as i64));
+        Pointer { base: self.b.ins().iadd(start, offset), offset: 0, ..pointer }
     }
 
     pub(super) fn pointer_to(&mut self, ty: Type, address: Address) -> Pointer {
-        let pointer = self.pointer(address);
         if address.aligned && ty.lanes.is_power_of_two() && self.kernel.group_items() > 1 {
-            return self.force_alignment(pointer, ty.dtype.size() * ty.lanes as usize);
+            return self.force_alignment(address, ty.dtype.size() * ty.lanes as usize);
         }
-        pointer
+        self.pointer(address)
     }
 
     /// `pointer` where `condition` holds, and elsewhere some zeros.

@@ -55,8 +55,7 @@ impl Emitter<'_> {
     }
 
     fn chunk(&mut self, address: Address) -> Pointer {
-        let pointer = self.pointer(address);
-        self.force_alignment(pointer, CHUNK)
+        self.force_alignment(address, CHUNK)
     }
 
     pub(super) fn load_matrix(

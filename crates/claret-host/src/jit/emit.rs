@@ -16,7 +16,7 @@ use super::address::Sum;
 use super::lanes::{Parts, Width};
 use super::layout::Layout;
 use super::regions::{is_leaf, stretches};
-use super::{Compiler, KeptAlive};
+use super::{Compiler, KeptAlive, barrier};
 
 /// The function that runs one work-group of `kernel`, with the signature of [`super::Entry`].
 pub(super) fn function(
@@ -108,8 +108,14 @@ impl<'a> Emitter<'a> {
             if width < self.span {
                 self.for_items(width, |this| this.block(stretch));
             } else {
-                for stmt in stretch {
+                for (at, stmt) in stretch.iter().enumerate() {
                     self.stmt(stmt);
+                    // Each lane's guarded store would otherwise compute the whole vector again.
+                    if let [Stmt::Let(lane, Op::Extract(..)), Stmt::If { .. }, ..] = &stretch[at..]
+                    {
+                        let lane = self.scalar(*lane);
+                        barrier::anchor(&mut self.b, lane);
+                    }
                 }
             }
         }

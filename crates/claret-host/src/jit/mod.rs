@@ -174,3 +174,34 @@ fn native_isa(opt_level: &str) -> Result<OwnedTargetIsa, Failure> {
     flags.set("probestack_strategy", "inline")?;
     Ok(cranelift_native::builder()?.finish(settings::Flags::new(flags))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use claret_kernel::{Builder, DType, UnaryOp};
+    use cranelift_codegen::ir::Opcode;
+
+    use super::*;
+
+    #[test]
+    fn a_vector_is_computed_once_for_its_lanes_guarded_stores() {
+        let builder = Builder::new("roots", [1, 1, 1]);
+        let count = builder.param(DType::I32);
+        let output = builder.output(DType::F32);
+        let roots = builder.ramp(count, 1, 4).cast(DType::F32).unary(UnaryOp::Sqrt);
+        for lane in 0..4 {
+            let position = builder.int(lane as i32);
+            let is_inside = position.lt(count);
+            let root = roots.lane(lane);
+            builder.when(is_inside, || output.at(position).store(root));
+        }
+        let kernel = builder.finish();
+
+        let compiler = Compiler::new(Microkernel::available()[0]).unwrap();
+        let optimised = compiler.optimise(&kernel, &Layout::of(&kernel), Width::CRANELIFT);
+        let function = optimised.unwrap().0.func;
+        let layout = &function.layout;
+        let instructions = layout.blocks().flat_map(|block| layout.block_insts(block));
+        let roots = instructions.filter(|&it| function.dfg.insts[it].opcode() == Opcode::Sqrt);
+        assert_eq!(roots.count(), 1);
+    }
+}

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::container::{Container, Files};
 use crate::proto::TensorProto;
-use crate::{Error, limits};
+use crate::{Error, Supplied, limits};
 
 /// So many files are kept open. A model can have one for each tensor, which is more than a process
 /// may open, so the tensors in any others are read at once.
@@ -24,6 +24,8 @@ pub(crate) struct ExternalData {
     /// `None` if the model has no path.
     folders: Option<Vec<PathBuf>>,
     open: FxHashMap<PathBuf, Arc<Container>>,
+    /// The locations whose contents the caller gave. They are open under those names.
+    supplied: FxHashSet<PathBuf>,
     met: FxHashSet<PathBuf>,
     /// The bytes in the files that have been met.
     held: usize,
@@ -39,6 +41,19 @@ impl ExternalData {
         let paths = [std::path::absolute(model), model.canonicalize()];
         let folders = Some(paths.into_iter().flat_map(folder).collect());
         Self { folders, ..Self::default() }
+    }
+
+    /// Uses the files and the folder that the caller has `supplied`.
+    pub(crate) fn supply(&mut self, supplied: &Supplied) {
+        if let Some(folder) = &supplied.folder {
+            self.folders = Some(Vec::from_iter(folder.canonicalize().ok()));
+        }
+        for (location, bytes) in &supplied.files {
+            let location = plain(location);
+            self.held = self.held.saturating_add(bytes.len());
+            self.open.insert(location.clone(), Container::Buffer(bytes.clone()).into());
+            self.supplied.insert(location);
+        }
     }
 
     /// The bytes that `tensor` refers to. Where it gives no length, they are `needed` long.
@@ -94,6 +109,9 @@ impl ExternalData {
     }
 
     fn locate(&self, location: &str) -> Result<PathBuf, String> {
+        if let Some(supplied) = self.supplied.get(&plain(location.as_ref())) {
+            return Ok(supplied.clone());
+        }
         let fault = |reason: &str| format!("its data is in {location:?}, {reason}");
         let outside = || fault("outside the model's folder; move it there");
         let Some(folders) = &self.folders else {
@@ -107,4 +125,9 @@ impl ExternalData {
         let path = found.ok_or_else(|| fault("which is missing; put it beside the model"))?;
         folders.iter().any(|it| path.starts_with(it)).then_some(path).ok_or_else(outside)
     }
+}
+
+/// `location` with no leading `./`.
+fn plain(location: &Path) -> PathBuf {
+    location.strip_prefix(".").unwrap_or(location).into()
 }

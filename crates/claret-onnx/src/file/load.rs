@@ -18,9 +18,13 @@ use super::weight::{Loaded, Weight};
 use super::{order, tensor};
 use crate::proto::{
     AttributeProto, AttributeType, DataType, GraphProto, Message, ModelProto, NodeProto,
-    SparseTensorProto, TensorProto,
+    SparseTensorProto, TensorProto, ValueInfoProto,
 };
-use crate::{Error, limits};
+use crate::{Error, Supplied, limits};
+
+/// Before this version, every graph had to list its initializers among its inputs. Since then, one
+/// that is listed is the default of an input.
+pub(super) const IR_WITH_DEFAULTS: i64 = 4;
 
 #[derive(Default)]
 pub(crate) struct Loader {
@@ -32,6 +36,8 @@ pub(crate) struct Loader {
     pub weights: Vec<Loaded>,
     /// The bytes that sparse tensors have been expanded to.
     expanded: usize,
+    /// The inputs of the main graph that have an initializer as their default.
+    pub overridable: Vec<ValueInfoProto>,
 }
 
 /// The name and value of an encoded `TensorProto`, as in the `.pb` files of ONNX's test data.
@@ -55,6 +61,7 @@ impl Loader {
         &mut self,
         container: &Arc<Container>,
         subject: &str,
+        supplied: &Supplied,
     ) -> Result<(ModelProto, GraphProto), Error> {
         let invalid = |cause: &dyn fmt::Display| {
             Error::Invalid(match container.impostor() {
@@ -78,7 +85,12 @@ impl Loader {
         }
 
         self.holes = holes.into_iter().map(|range| Some(container.array(range))).collect();
-        self.graph(&mut graph)?;
+        self.external.supply(supplied);
+        supplied.replace_initializers(&mut graph)?;
+        let initialized = self.graph(&mut graph)?;
+        if model.ir_version >= IR_WITH_DEFAULTS {
+            self.overridable = initialized;
+        }
         for function in &mut model.functions {
             self.nodes(&mut function.node)?;
             self.attributes(&mut function.attribute_proto)?;
@@ -86,17 +98,19 @@ impl Loader {
         Ok((model, graph))
     }
 
-    /// The decoder has limited the depth of this recursion.
-    fn graph(&mut self, graph: &mut GraphProto) -> Result<(), Error> {
+    /// Loads `graph`, and takes out the inputs that have initializers. The decoder has limited the
+    /// depth of this recursion.
+    fn graph(&mut self, graph: &mut GraphProto) -> Result<Vec<ValueInfoProto>, Error> {
         let mut tensors = take(&mut graph.initializer);
         for sparse in take(&mut graph.sparse_initializer) {
             tensors.push(self.dense(sparse)?);
         }
         graph.initializer = self.initializers(tensors)?;
-        // Before IR version 4, every graph had to list its initializers among its inputs.
         let weights: FxHashSet<_> = graph.initializer.iter().map(|it| &it.name).collect();
-        graph.input.retain(|input| !weights.contains(&input.name));
-        self.nodes(&mut graph.node)
+        let initialized =
+            graph.input.extract_if(.., |input| weights.contains(&input.name)).collect();
+        self.nodes(&mut graph.node)?;
+        Ok(initialized)
     }
 
     /// Loads `tensors`, and gives each once. Tools that merge graphs can list one twice.
@@ -179,11 +193,11 @@ impl Loader {
         Ok(Weight::new(dtype, shape, raw))
     }
 
-    /// Adds `loaded` to the weights, and leaves of `tensor` only what describes it.
-    fn keep(&mut self, tensor: &mut TensorProto, loaded: Loaded) {
-        let TensorProto { name, dims, data_type, .. } = take(tensor);
-        let number = Some(self.weights.len() as u64);
-        *tensor = TensorProto { name, dims, data_type, loaded: number, ..TensorProto::default() };
+    /// Adds `loaded` to the weights, and leaves of `tensor` only what describes it, and any text.
+    pub fn keep(&mut self, tensor: &mut TensorProto, loaded: Loaded) {
+        let TensorProto { name, dims, data_type, string_data, .. } = take(tensor);
+        *tensor = TensorProto { name, dims, data_type, string_data, ..TensorProto::default() };
+        tensor.loaded = Some(self.weights.len() as u64);
         self.weights.push(loaded);
     }
 

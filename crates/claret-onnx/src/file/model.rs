@@ -12,7 +12,8 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::file::container::{Container, Files};
-use crate::file::load::Loader;
+use crate::file::labels::{self, Labels};
+use crate::file::load::{IR_WITH_DEFAULTS, Loader};
 use crate::file::weight::Loaded;
 use crate::file::{save, tensor};
 use crate::import::audit::Audit;
@@ -21,7 +22,7 @@ use crate::proto::{
     StringStringEntryProto, TensorTypeProto, TypeProto, ValueInfoProto,
 };
 use crate::schema::LATEST_OPSET;
-use crate::{CustomLowering, Error, limits};
+use crate::{CustomLowering, Error, Supplied, limits};
 
 /// The declared extent of an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,6 +68,8 @@ pub struct ValueInfo {
     pub sequence: bool,
     /// Whether it may be absent.
     pub optional: bool,
+    /// What an output's elements stand for, if the model declares it as text or as maps.
+    pub labels: Option<Labels>,
 }
 
 impl From<&ValueInfoProto> for ValueInfo {
@@ -78,6 +81,7 @@ impl From<&ValueInfoProto> for ValueInfo {
             dtype: value.dtype().ok(),
             sequence,
             optional,
+            labels: None,
             shape: shape.map(|shape| shape.dim.iter().map(Dim::from).collect()),
         }
     }
@@ -172,10 +176,15 @@ pub struct Model {
 #[derive(Clone)]
 struct Contents {
     graph: GraphProto,
+    /// The graph as the file has it, if it has been rewritten for the sake of its [`Labels`].
+    labelled_graph: Option<Arc<GraphProto>>,
     /// By domain, name and overload.
     functions: FxHashMap<[String; 3], FunctionProto>,
     inputs: Vec<ValueInfo>,
     outputs: Vec<ValueInfo>,
+    /// The initializers that are declared as inputs too.
+    overridable: Vec<ValueInfoProto>,
+    ir_version: i64,
     opset_import: Vec<OperatorSetIdProto>,
     metadata: Metadata,
     /// The values of the tensors in the graph and the functions.
@@ -208,27 +217,49 @@ impl Model {
     /// Opens the file at `path`, and any external data under its folder. Large tensors stay there
     /// until they are wanted: see [`Self::check_files`].
     pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::open_with(path, &Supplied::default())
+    }
+
+    /// As [`Self::open`], with some parts `supplied`.
+    pub fn open_with(path: &Path, supplied: &Supplied) -> Result<Self, Error> {
         let mut loader = Loader::at(path);
         let file = loader.files.open(path)?;
-        Self::load(file, &format!("{path:?}"), loader)
+        Self::load(file, &format!("{path:?}"), loader, supplied)
     }
 
     /// Reads `data` as the contents of the file at `path`, and opens any external data beside it.
     pub fn from_file_bytes(data: Bytes, path: &Path) -> Result<Self, Error> {
-        Self::load(Container::Buffer(data).into(), &format!("{path:?}"), Loader::at(path))
+        let container = Container::Buffer(data).into();
+        Self::load(container, &format!("{path:?}"), Loader::at(path), &Supplied::default())
     }
 
     /// Reads a model that has no external data. It keeps `data` until every tensor has left it.
     pub fn from_bytes(data: Bytes) -> Result<Self, Error> {
-        Self::load(Container::Buffer(data).into(), "the data", Loader::default())
+        Self::from_bytes_with(data, &Supplied::default())
+    }
+
+    /// As [`Self::from_bytes`], with some parts `supplied`.
+    pub fn from_bytes_with(data: Bytes, supplied: &Supplied) -> Result<Self, Error> {
+        Self::load(Container::Buffer(data).into(), "the data", Loader::default(), supplied)
     }
 
     /// Loads the model in `container`, which messages call `subject`.
-    fn load(container: Arc<Container>, subject: &str, mut loader: Loader) -> Result<Self, Error> {
-        let decoded = loader.model(&container, subject);
+    fn load(
+        container: Arc<Container>,
+        subject: &str,
+        mut loader: Loader,
+        supplied: &Supplied,
+    ) -> Result<Self, Error> {
+        let decoded = loader.model(&container, subject, supplied);
         // A file that changes while it is read can look damaged in any way.
         loader.files.check()?;
-        let (model, graph) = decoded?;
+        let (model, mut graph) = decoded?;
+        let mut outputs: Vec<ValueInfo> = graph.output.iter().map_into().collect();
+        let mut labelled_graph = None;
+        if let Some(numeric) = labels::make_numeric(&graph, &mut loader) {
+            outputs = numeric.outputs;
+            labelled_graph = Some(std::mem::replace(&mut graph, numeric.graph).into());
+        }
 
         let key = |it: &FunctionProto| function_key(&it.domain, &it.name, &it.overload);
         let metadata = Metadata {
@@ -244,7 +275,10 @@ impl Model {
         let contents = Contents {
             functions: model.functions.into_iter().map(|it| (key(&it), it)).collect(),
             inputs: graph.input.iter().map_into().collect(),
-            outputs: graph.output.iter().map_into().collect(),
+            outputs,
+            labelled_graph,
+            overridable: loader.overridable,
+            ir_version: model.ir_version,
             opset_import: model.opset_import,
             metadata,
             graph,
@@ -285,14 +319,16 @@ impl Model {
         let metadata = metadata.clone();
         let entry = |(key, value)| StringStringEntryProto { key, value };
         let functions = functions.iter().sorted_by_key(|(key, _)| *key);
+        let mut graph = self.contents.labelled_graph.as_deref().unwrap_or(graph).clone();
+        graph.input.extend_from_slice(&self.contents.overridable);
         let model = ModelProto {
-            ir_version: 0,
+            ir_version: self.contents.ir_version.max(IR_WITH_DEFAULTS),
             producer_name: metadata.producer_name,
             producer_version: metadata.producer_version,
             domain: metadata.domain,
             model_version: metadata.version,
             doc_string: metadata.description,
-            graph: Some(graph.clone()),
+            graph: Some(graph),
             opset_import: opset_import.clone(),
             metadata_props: metadata.properties.into_iter().map(entry).collect(),
             functions: functions.map(|(_, function)| function.clone()).collect(),
@@ -319,7 +355,8 @@ impl Model {
         let whole = self.graph();
         let graph = &mut contents.graph;
         graph.output = positions.iter().map(|&at| whole.output[at].clone()).collect();
-        contents.outputs = graph.output.iter().map_into().collect();
+        contents.outputs = positions.iter().map(|&at| self.outputs()[at].clone()).collect();
+        contents.labelled_graph = None;
 
         let mut needed: FxHashSet<&str> =
             positions.iter().map(|&at| &*whole.output[at].name).collect();
@@ -332,6 +369,40 @@ impl Model {
         }
         graph.node.reverse();
         Self { contents: contents.into(), custom: self.custom.clone(), audit: Arc::default() }
+    }
+
+    /// This model, with the [overridable](Self::overridable) initializers at these `positions` as
+    /// further inputs, in that order.
+    #[must_use]
+    pub fn with_overridden(&self, positions: &[usize]) -> Self {
+        let mut contents = Contents::clone(&self.contents);
+        contents.labelled_graph = None;
+        let fed = positions.iter().map(|&at| &self.contents.overridable[at]);
+        let names: FxHashSet<_> = fed.clone().map(|input| &input.name).collect();
+        contents.graph.initializer.retain(|initializer| !names.contains(&initializer.name));
+        contents.overridable.retain(|input| !names.contains(&input.name));
+        contents.graph.input.extend(fed.clone().cloned());
+        contents.inputs.extend(fed.map(ValueInfo::from));
+        Self { contents: contents.into(), custom: self.custom.clone(), audit: Arc::default() }
+    }
+
+    /// The initializers that are declared as inputs too, so that a run may give other values.
+    pub fn overridable(&self) -> Vec<ValueInfo> {
+        self.contents.overridable.iter().map_into().collect()
+    }
+
+    /// The names of the inputs' dimensions that have this `denotation`, in any case of letters.
+    pub fn dims_denoted(&self, denotation: &str) -> Vec<String> {
+        let shapes = self.graph().input.iter().filter_map(|input| input.parts().0?.shape.as_ref());
+        let dims = shapes.flat_map(|shape| &shape.dim);
+        let denoted = dims.filter(|dim| dim.denotation.eq_ignore_ascii_case(denotation));
+        let name = |dim| if let Dim::Named(name) = Dim::from(dim) { Some(name) } else { None };
+        denoted.filter_map(name).unique().collect()
+    }
+
+    /// Whether the main graph has an initializer of this `name`.
+    pub fn has_initializer(&self, name: &str) -> bool {
+        self.graph().initializer.iter().any(|initializer| initializer.name == name)
     }
 
     pub(crate) fn audit(&self) -> &Audit {

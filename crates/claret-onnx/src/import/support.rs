@@ -15,6 +15,9 @@ const LAYOUT_DOMAINS: [&str; 2] = ["com.microsoft.nchwc", "com.ms.internal.nhwc"
 
 const USE_STANDARD: &str = "export with standard operators";
 
+const ONLY_LABELS: &str =
+    "text is supported only as labels that go to the model's outputs; encode features as numbers";
+
 /// What a node means.
 pub(super) struct Resolved {
     /// `None` for a node that claret wrote itself, which needs no checks.
@@ -38,8 +41,8 @@ pub(super) fn resolve(node: &NodeProto, opset: i64) -> Result<Resolved> {
     if operators.is_empty() {
         return Err(Fault::Unsupported(why_unknown(node)));
     }
-    // Each of the other domains has only one version.
-    let opset = if is_default(&node.domain) { opset } else { 1 };
+    // In the other domains, an operator has only its latest definition, which covers any earlier.
+    let opset = if is_default(&node.domain) { opset } else { LATEST_OPSET };
     if !(1..=LATEST_OPSET).contains(&opset) {
         return Err(Fault::Unsupported(format!(
             "opset {opset} is not supported; convert the model to one up to {LATEST_OPSET}"
@@ -70,7 +73,11 @@ fn why_unknown(node: &NodeProto) -> String {
             "needs strings, which claret does not support".into()
         }
         ("", "ImageDecoder") => "image files are not decoded; give the model their pixels".into(),
-        ("", _) => "the operator is not supported".into(),
+        (ops::ML, "CastMap" | "DictVectorizer") => {
+            "maps are not supported as inputs; give the model a tensor of features".into()
+        }
+        (ops::ML, "CategoryMapper") => ONLY_LABELS.into(),
+        ("" | ops::ML, _) => "the operator is not supported".into(),
         (ops::MICROSOFT | ops::PREVIEW, _) => {
             format!("the operator is not supported; {USE_STANDARD}")
         }
@@ -104,7 +111,10 @@ impl Resolved {
             } else {
                 return None;
             };
-            Some(format!("the {kind} {name:?} is not supported; {USE_STANDARD}"))
+            Some(match name.ends_with("_strings") {
+                true => format!("the {kind} {name:?}: {ONLY_LABELS}"),
+                false => format!("the {kind} {name:?} is not supported; {USE_STANDARD}"),
+            })
         };
         self.operator.lacks.iter().filter_map(refusal).collect()
     }
@@ -112,5 +122,5 @@ impl Resolved {
 
 /// Whether an attribute that selects a feature does so.
 fn is_switched_on(attribute: &AttributeProto) -> bool {
-    attribute.i > 0 || !matches!(&attribute.s[..], b"" | b"NONE")
+    attribute.i > 0 || !attribute.strings.is_empty() || !matches!(&attribute.s[..], b"" | b"NONE")
 }

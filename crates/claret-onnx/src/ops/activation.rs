@@ -270,7 +270,7 @@ fn hardmax(graph: &mut Graph, x: Tensor, axis: usize) -> ops::Result {
     if graph[x].count().is(0) {
         return Ok(x);
     }
-    let first = ops::arg_reduce(graph, Max, x, axis, ops::Tie::First)?;
+    let first = ops::arg_reduce(graph, Max, x, axis, ops::Tie::First, ops::Nan::Extreme)?;
     Ok(graph
         .map(graph[x].shape.clone(), |graph, i| is_at(&graph.load(first, i), &i[axis]).cast(dtype)))
 }

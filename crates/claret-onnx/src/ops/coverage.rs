@@ -33,6 +33,10 @@ const WITHOUT_EFFECT: &[(&str, &str, &str)] = &[
     ("Range", "stash_type", "a range is computed in at least f32"),
     ("SequenceEmpty", "dtype", "an empty sequence has no items to give a type to"),
     ("TopK", "sorted", "any order is allowed if it is 0"),
+    ("*", "nodes_hitrates", "a hint about speed"),
+    ("*", "nodes_hitrates_as_tensor", "a hint about speed"),
+    ("ai.onnx.ml.LabelEncoder", "default_string", "it needs values_strings"),
+    ("ai.onnx.ml.LinearClassifier", "multi_class", "it says only how the model was trained"),
     ("com.microsoft.Attention", "rotary_embedding_dim", "it needs do_rotary, which is refused"),
     ("com.microsoft.EmbedLayerNormalization", "mask_index_type", "it says if an output is named"),
     ("com.microsoft.LinearAttention", "chunk_size", "a hint for tuning"),
@@ -116,6 +120,8 @@ const SAMPLES: &str = "
     TopK | f32[1]; i64[1] | k=1
     Unsqueeze | f32[1]; i64[1] | axes=[0]
     Upsample | f32[1]; f32[1] 2 | scales=floats
+    ai.onnx.ml.TreeEnsemble | f32[1,1] | tree_roots=[0] leaf_targetids=[0] leaf_weights=tensor nodes_modes=tensor nodes_splits=tensor nodes_featureids=[0] nodes_trueleafs=[1] nodes_truenodeids=[0] nodes_falseleafs=[1] nodes_falsenodeids=[0]
+    ai.onnx.ml.LinearClassifier | f32[1,1] | coefficients=floats
     ai.onnx.preview.FlexAttention | f32[1,1,1,1]; f32[1,1,1,1]; f32[1,1,1,1] |
     com.microsoft.Attention | f32[1,1,1]; f32[1,3]; f32[3]; i32[1] | num_heads=1
     com.microsoft.DynamicQuantizeLSTM | f32[1,1,1]; u8[1,1,4]; u8[1,1,4];;;;;; f32[1]; u8[1]; f32[1]; u8[1] |

@@ -44,7 +44,14 @@ impl Step {
         let column = ops::narrow(graph, matrices, row_axis + 1, &0.into(), &1.into())?;
         let column = ops::narrow(graph, column, row_axis, &target.into(), &rows_left)?;
         let sizes = ops::unary(graph, UnaryOp::Abs, column)?;
-        let offsets = ops::arg_reduce(graph, BinaryOp::Max, sizes, row_axis, ops::Tie::First)?;
+        let offsets = ops::arg_reduce(
+            graph,
+            BinaryOp::Max,
+            sizes,
+            row_axis,
+            ops::Tie::First,
+            ops::Nan::Extreme,
+        )?;
         Ok(Self { matrices, target, offsets })
     }
 

@@ -1,7 +1,7 @@
 //! Comparisons, logic and bit operations.
 
 use claret_graph::{Graph, ops};
-use claret_kernel::BinaryOp::{self, *};
+use claret_kernel::BinaryOp::*;
 use claret_kernel::Scalar;
 use claret_kernel::UnaryOp::{IsNan, Not};
 
@@ -19,8 +19,7 @@ pub(super) const OPERATORS: Family = &[
     op("BitwiseOr", 18..=18, One(|g, n| binary(g, n, Or))),
     op("BitwiseXor", 18..=18, One(|g, n| binary(g, n, Xor))),
     op("Equal", 7..=19, One(|g, n| binary(g, n, Eq))),
-    op("Greater", 7..=13, One(|g, n| swapped(g, n, Lt))),
-    op("GreaterOrEqual", 12..=16, One(|g, n| swapped(g, n, Le))),
+    op("GreaterOrEqual", 12..=16, One(greater_or_equal)),
     op("IsInf", 10..=20, One(is_inf)),
     op("IsNaN", 9..=20, One(|g, n| unary(g, n, IsNan))),
     op("Less", 7..=13, One(|g, n| binary(g, n, Lt))),
@@ -31,8 +30,8 @@ pub(super) const OPERATORS: Family = &[
     op("Xor", 7..=7, One(|g, n| binary(g, n, Xor))),
 ];
 
-fn swapped(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result {
-    Ok(ops::binary(graph, op, node.input(1)?, node.input(0)?)?)
+fn greater_or_equal(graph: &mut Graph, node: &Node) -> Result {
+    Ok(ops::binary(graph, Le, node.input(1)?, node.input(0)?)?)
 }
 
 fn bit_shift(graph: &mut Graph, node: &Node) -> Result {

@@ -1,12 +1,12 @@
 //! Arithmetic and functions of each element, and casts.
 
-use claret_graph::{Expr, Graph, Kind, Op, Rounding, ops};
+use claret_graph::{Expr, Graph, Rounding, ops};
 use claret_kernel::BinaryOp::{self, *};
 use claret_kernel::UnaryOp::{self, *};
 use claret_kernel::{DType, Narrow};
 
 use super::Lowering::One;
-use super::{Family, above, below, binary, formula, op, signal};
+use super::{Family, above, below, binary, formula, op};
 use crate::error::{Result, ensure};
 use crate::import::node::{Node, required, single};
 
@@ -17,7 +17,6 @@ pub(super) const OPERATORS: Family = &[
     op("Add", 7..=14, One(|g, n| binary(g, n, Add))),
     op("Asin", 7..=22, One(|g, n| unary(g, n, Asin))),
     op("Asinh", 9..=22, One(|g, n| unary(g, n, Asinh))),
-    op("Atan", 7..=22, One(arc_tangent)),
     op("Atanh", 9..=22, One(|g, n| unary(g, n, Atanh))),
     op("BitCast", 26..=26, One(bit_cast)),
     op("Cast", 6..=28, One(|g, n| cast(g, n, required(n.dtype("to")?, "to")?))),
@@ -53,24 +52,6 @@ pub(super) const OPERATORS: Family = &[
 
 pub(super) fn unary(graph: &mut Graph, node: &Node, op: UnaryOp) -> Result {
     Ok(ops::unary(graph, op, node.input(0)?)?)
-}
-
-/// Exporters write the phase of a Fourier transform's bin as `Atan(imaginary / real)`. Whether the
-/// two sums cancel to exactly 0 hangs on the order of their terms, which differs between devices.
-/// So there, and only there, 0 / 0 has the phase 0, as in `atan2`.
-fn arc_tangent(graph: &mut Graph, node: &Node) -> Result {
-    let angle = unary(graph, node, Atan)?;
-    let quotient = graph[node.input(0)?].clone();
-    let Op::Map(body) = &quotient.op else { return Ok(angle) };
-    let Kind::Binary(Div, imaginary, real) = body.kind() else { return Ok(angle) };
-    if !signal::are_parts_of_a_bin(graph, real, imaginary) {
-        return Ok(angle);
-    }
-    Ok(graph.map(quotient.shape, |graph, i| {
-        let zero = real.literal(0.0);
-        let is_zero = imaginary.binary(Eq, &zero).binary(And, real.binary(Eq, &zero));
-        is_zero.select(zero, graph.load(angle, i))
-    }))
 }
 
 fn cast(graph: &mut Graph, node: &Node, to: DType) -> Result {

@@ -20,10 +20,12 @@ mod logic;
 mod loss;
 mod math;
 mod microsoft;
+mod ml;
 mod movement;
 mod norm;
 mod order;
 mod packing;
+mod phase;
 mod pool;
 mod power;
 mod quantize;
@@ -81,6 +83,8 @@ pub(crate) enum Lowering {
 
 /// The domain of ONNX Runtime's own operators.
 pub(crate) const MICROSOFT: &str = "com.microsoft";
+/// The domain of classical machine learning.
+pub(crate) const ML: &str = "ai.onnx.ml";
 /// The domain of operators that are on their way into the default one.
 pub(crate) const PREVIEW: &str = "ai.onnx.preview";
 
@@ -124,6 +128,7 @@ const STANDARD: &[Family] = &[
     norm::OPERATORS,
     order::OPERATORS,
     packing::OPERATORS,
+    phase::OPERATORS,
     pool::OPERATORS,
     power::OPERATORS,
     quantize::OPERATORS,
@@ -145,7 +150,12 @@ const STANDARD: &[Family] = &[
 
 /// The lowerings of each operator, by domain and name, oldest first.
 static REGISTRY: LazyLock<FxHashMap<[&str; 2], Vec<&Operator>>> = LazyLock::new(|| {
-    let domains = [("", STANDARD), (MICROSOFT, microsoft::FAMILIES), (PREVIEW, &[flex::OPERATORS])];
+    let domains = [
+        ("", STANDARD),
+        (MICROSOFT, microsoft::FAMILIES),
+        (ML, ml::FAMILIES),
+        (PREVIEW, &[flex::OPERATORS]),
+    ];
     let mut registry = FxHashMap::<_, Vec<_>>::default();
     for (domain, families) in domains {
         let operators = families.iter().copied().flatten();

@@ -107,7 +107,7 @@ fn multinomial(graph: &mut Graph, node: &Node) -> Result {
         let logit = graph.load(logits, [&i[0], &i[2]]).cast(DType::F32);
         logit - graph.load(unit, i).unary(Log).unary(Neg).unary(Log)
     });
-    let picked = ops::arg_reduce(graph, Max, scores, 2, ops::Tie::First)?;
+    let picked = ops::arg_reduce(graph, Max, scores, 2, ops::Tie::First, ops::Nan::Extreme)?;
     let picked = ops::reshape(graph, picked, shape[..2].to_vec())?;
     Ok(ops::cast(graph, picked, node.dtype("dtype")?.unwrap_or(DType::I32)))
 }

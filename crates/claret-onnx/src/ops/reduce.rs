@@ -120,7 +120,7 @@ fn position(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result {
     let x = node.input(0)?;
     let axis = node.axis(graph, x, 0)?;
     let tie = if node.flag("select_last_index", false)? { ops::Tie::Last } else { ops::Tie::First };
-    let found = ops::arg_reduce(graph, op, x, axis, tie)?;
+    let found = ops::arg_reduce(graph, op, x, axis, tie, ops::Nan::Skipped)?;
     if node.flag("keepdims", true)? { Ok(found) } else { without(graph, found, &[axis]) }
 }
 

@@ -2,14 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use claret_graph::{Expr, Graph, Kind, Tensor, ops};
+use claret_graph::{Expr, Graph, Tensor, ops};
 use claret_kernel::BinaryOp::{Eq, Le, Lt, Max, Mul};
 use claret_kernel::{DType, Index, Scalar, UnaryOp};
 
 use super::Lowering::One;
 use super::fourier::{Direction, transform};
 use super::{Family, op};
-use crate::error::{Fault, Result, describes, ensure};
+use crate::error::{Fault, Result, ensure};
 use crate::import::node::{Node, axis, extent, scalar};
 
 pub(super) const OPERATORS: Family = &[
@@ -17,20 +17,6 @@ pub(super) const OPERATORS: Family = &[
     op("MelWeightMatrix", 17..=17, One(mel_weights)),
     op("STFT", 17..=17, One(stft)),
 ];
-
-/// Whether two expressions read the parts of one complex number that a DFT or an STFT gave.
-pub(super) fn are_parts_of_a_bin(graph: &Graph, real: &Expr, imaginary: &Expr) -> bool {
-    let (Kind::Load(spectrum, at), Kind::Load(other, other_at)) = (real.kind(), imaginary.kind())
-    else {
-        return false;
-    };
-    let origin = graph.describe(graph[*spectrum].origin);
-    let Some((part, bin)) = at.split_last() else { return false };
-    spectrum == other
-        && (describes(origin, "DFT") || describes(origin, "STFT"))
-        && part.is(0)
-        && *other_at == [bin, &[1.into()]].concat()
-}
 
 /// The shape of a real or complex signal.
 fn signal_shape(graph: &Graph, x: Tensor, ranks: RangeInclusive<usize>) -> Result<Vec<Index>> {

@@ -35,6 +35,8 @@ pub struct Device {
     pub target: Target,
     /// What its compiler is expected to accept.
     pub dialect: Dialect,
+    /// Whether it has been limited to [standard OpenCL C](Self::portable).
+    pub is_portable: bool,
     /// Whether program binaries are worth keeping on disk.
     pub cache_binaries: bool,
     /// How much its driver can do at once.
@@ -80,7 +82,7 @@ impl Device {
     /// This device with standard OpenCL C alone: no PTX, matrix units, sub-groups or persistent kernels.
     pub fn portable(&self) -> Self {
         let Capabilities { target, dialect, .. } = self.profile.standard_capabilities();
-        Self { target, dialect, ..self.clone() }
+        Self { target, dialect, is_portable: true, ..self.clone() }
     }
 }
 
@@ -93,6 +95,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         version: text(VERSION),
         driver: text(DRIVER),
         unified_memory,
+        is_portable: false,
         // PoCL keeps its own cache. Asking it for a binary compiles each kernel a second time, for
         // any group size, and that version is never run.
         cache_binaries: !profile.is_pocl(),

@@ -71,9 +71,11 @@ fn own_job(graph: &Graph, group: &Group, target: &Target) -> Job {
         let storage = storage(graph, &group, route.as_ref(), target)?;
         Some(Job { storage: Some(storage), route, ..Job::new(vec![group]) })
     };
-    let (own, route) = routing::find(graph, group).unzip();
-    packed(own.unwrap_or_else(|| group.clone()), route)
-        .unwrap_or_else(|| Job::new(vec![group.clone()]))
+    let job = match routing::find(graph, group) {
+        Some((stacked, route)) => packed(stacked, Some(route)),
+        None => packed(group.clone(), None),
+    };
+    job.unwrap_or_else(|| Job::new(vec![group.clone()]))
 }
 
 /// The axes and the left operand of a product.

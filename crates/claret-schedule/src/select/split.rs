@@ -44,7 +44,7 @@ const MOST_QUERIES: i64 = 16;
 /// The keys in a piece. They are cut once there are more than a few pieces.
 const PIECE_KEYS: i64 = 128;
 const MOST_UNCUT_PIECES: i64 = 4;
-/// A GPU with no matrix unit takes as long over this many.
+/// The keys in a piece on a GPU with no matrix unit, which is slower over each.
 const PLAIN_PIECE_KEYS: i64 = 32;
 
 /// How often the sum of a reduction's pieces may be cut again.
@@ -87,6 +87,11 @@ fn rows_job(whole: &Group, rows: Rows, stores: Vec<Store>) -> Job {
 /// Those of `axes` whose extent is not 1.
 fn proper(axes: impl IntoIterator<Item = Var>) -> Vec<Var> {
     axes.into_iter().filter(|axis| !axis.extent().is(1)).collect()
+}
+
+/// Attention's result, from its weighted `sums`, its `largest` score and its weights' `total`.
+fn attention_mean(attention: &Attention, sums: &Expr, largest: &Expr, total: &Expr) -> Expr {
+    weighted_mean(attention.zero_rows, sums, &total_with_sink(attention, total, largest))
 }
 
 impl Splitter<'_> {
@@ -154,8 +159,8 @@ impl Splitter<'_> {
         self.either(conditions, whole, |this| this.cut_product(job.clone(), axes, pieces))
     }
 
-    /// Cuts a product of halves in two, where that lets each core take a large tile. With small ones, a
-    /// warp-group product waits for the shared cache.
+    /// Cuts the sum of a 16-bit product in two, where that lets each core take a large tile. With
+    /// small ones, a warp-group product waits for the shared cache.
     fn halve_product(&mut self, job: Job, axes: &Axes) -> Vec<Job> {
         let Anchor::Contract { a, b, .. } = &job.groups[0].anchor else { return vec![job] };
         if !self.target.warp_group_mma || job.storage.is_some() || !stored_type([a, b]).is_half() {
@@ -201,10 +206,7 @@ impl Splitter<'_> {
     fn split_attention(&mut self, job: Job, attention: &Attention) -> Vec<Job> {
         let axes = &attention.axes;
         let [sums, largest, total] = [0, 1, 2].map(|number| Expr::result(number, DType::F32));
-        let mean_of = |sums: &Expr, largest: &Expr, total: &Expr| {
-            weighted_mean(attention.zero_rows, sums, &total_with_sink(attention, total, largest))
-        };
-        let mean = mean_of(&sums, &largest, &total);
+        let mean = attention_mean(attention, &sums, &largest, &total);
         let mut whole = job.clone();
         whole.groups[0].stores = stores_with_results(&job.groups[0].stores, &[mean]);
 
@@ -223,42 +225,42 @@ impl Splitter<'_> {
             conditions,
             |_| vec![whole],
             |this| {
-                let piece = Var::axis(
-                    FIRST_AXIS,
-                    keys.div_ceil(piece_keys).least(cores / heads).greatest(2),
-                );
-                let row = [std::slice::from_ref(&piece), &axes.g, &axes.m].concat();
-                let sums = this.partial(&[&row[..], &axes.n].concat(), sums);
-                let largest = this.partial(&row, largest);
-                let total = this.partial(&row, total);
-
-                // Until a key is unmasked every weight is zero, and not NaN.
-                let [most, all_sums, all_totals] =
-                    [0, 1, 2].map(|number| Expr::result(number, DType::F32));
-                let has_key = most.binary(BinaryOp::Ne, most.literal(f64::NEG_INFINITY));
-                let weight =
-                    (&largest.load - has_key.select(&most, most.literal(0.0))).unary(UnaryOp::Exp);
-                let rows = Rows {
-                    axes: [&axes.g[..], &axes.m, &axes.n].concat(),
-                    over: vec![piece.clone()],
-                    reductions: vec![
-                        (BinaryOp::Max, largest.load),
-                        (BinaryOp::Add, sums.load * &weight),
-                        (BinaryOp::Add, total.load * &weight),
-                    ],
-                    contiguous: false,
-                };
-                let mean = mean_of(&all_sums, &most, &all_totals);
-                let second = rows_job(
-                    &job.groups[0],
-                    rows,
-                    stores_with_results(&job.groups[0].stores, &[mean]),
-                );
-                let mut first = Job { piece: Some(piece), ..job };
-                first.groups[0].stores = vec![sums.store, largest.store, total.store];
-                vec![first, second]
+                let pieces = keys.div_ceil(piece_keys).least(cores / heads).greatest(2);
+                this.cut_attention(job, attention, pieces)
             },
         )
+    }
+
+    /// One launch attends to each piece of the keys, and a second merges their softmaxes.
+    fn cut_attention(&mut self, job: Job, attention: &Attention, pieces: Index) -> Vec<Job> {
+        let axes = &attention.axes;
+        let piece = Var::axis(FIRST_AXIS, pieces);
+        let row = [std::slice::from_ref(&piece), &axes.g, &axes.m].concat();
+        let [sums, largest, total] = [0, 1, 2].map(|number| Expr::result(number, DType::F32));
+        let sums = self.partial(&[&row[..], &axes.n].concat(), sums);
+        let largest = self.partial(&row, largest);
+        let total = self.partial(&row, total);
+
+        // Until a key is unmasked every weight is zero, and not NaN.
+        let [most, all_sums, all_totals] = [0, 1, 2].map(|number| Expr::result(number, DType::F32));
+        let has_key = most.binary(BinaryOp::Ne, most.literal(f64::NEG_INFINITY));
+        let weight = (&largest.load - has_key.select(&most, most.literal(0.0))).unary(UnaryOp::Exp);
+        let rows = Rows {
+            axes: [&axes.g[..], &axes.m, &axes.n].concat(),
+            over: vec![piece.clone()],
+            reductions: vec![
+                (BinaryOp::Max, largest.load),
+                (BinaryOp::Add, sums.load * &weight),
+                (BinaryOp::Add, total.load * &weight),
+            ],
+            contiguous: false,
+        };
+        let mean = attention_mean(attention, &all_sums, &most, &all_totals);
+        let stores = stores_with_results(&job.groups[0].stores, &[mean]);
+        let second = rows_job(&job.groups[0], rows, stores);
+        let mut first = Job { piece: Some(piece), ..job };
+        first.groups[0].stores = vec![sums.store, largest.store, total.store];
+        vec![first, second]
     }
 
     fn split_rows(&mut self, job: Job, rows: &Rows, round: usize) -> Vec<Job> {

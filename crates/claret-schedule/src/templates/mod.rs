@@ -18,6 +18,7 @@ mod sort;
 mod template;
 #[cfg(test)]
 mod tests;
+mod trees;
 
 use claret_graph::Schedule;
 use claret_kernel::{DType, Target};

@@ -4,7 +4,7 @@
 use claret_graph::opaque::Primitive;
 use claret_kernel::routine::{Argument, Routine};
 
-use super::{byte_sums, nms, power, recurrent, regions, scan, scatter, sort};
+use super::{byte_sums, nms, power, recurrent, regions, scan, scatter, sort, trees};
 
 /// Adds the launches of `primitive` to `routine`.
 pub(crate) fn write(routine: &mut Routine<'_>, primitive: &Primitive) {
@@ -21,6 +21,7 @@ pub(crate) fn write(routine: &mut Routine<'_>, primitive: &Primitive) {
         Primitive::Recurrent(layer) => recurrent::write(routine, layer),
         Primitive::LinearAttention(layer) => recurrent::linear_attention::write(routine, layer),
         Primitive::RegionPool(pool) => regions::write(routine, pool),
+        Primitive::Trees(forest) => trees::write(routine, forest),
         Primitive::IntegerPower { count } => power::write(routine, count),
         Primitive::ByteSums(sums) => byte_sums::write(routine, sums),
         Primitive::Custom(custom) => (custom.write)(routine),

@@ -31,7 +31,7 @@ pub fn stages(
         stages: Vec::new(),
     };
     let places = vec![Place::Host; compiler.outputs.len()];
-    Run::new(compiler, &mut dry_run, &RngState::new(true), Demand::new(&places), interrupt)
+    Run::new(compiler, &mut dry_run, &RngState::new(Some(0)), Demand::new(&places), interrupt)
         .model(inputs)?;
     Ok(dry_run.stages)
 }

@@ -9,8 +9,11 @@ pub(crate) mod caches;
 mod dry_run;
 pub(crate) mod dump;
 mod emit;
+mod formula;
+mod infer;
 mod planned;
 pub(crate) mod prepare;
+mod sizes;
 mod source;
 mod specialize;
 pub(crate) mod validate;
@@ -30,8 +33,8 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use self::caches::Updating;
-pub use self::source::Source;
 use self::source::one_stage;
+pub use self::source::{Part, Source};
 use self::specialize::{Fit, Specializer};
 pub use self::specialize::{Given, ObservedShapes};
 use crate::parallel::{install, lock, try_install};
@@ -158,17 +161,17 @@ fn fix_dims(inputs: &mut [Port], options: &SessionOptions) -> Result<Specializat
     let mut specialization = Specialization::default();
     let declared = inputs.to_vec();
     for (name, &size) in &options.dims {
-        let named = Dim::Named(name.clone());
-        let has_name = |port: &Port| port.shape.iter().flatten().contains(&named);
-        if !declared.iter().any(has_name) {
-            let declared = declared.iter().format(", ");
-            return Err(Error::Option(format!("there is no dimension {name:?} in {declared}")));
-        }
-        for (input, port) in inputs.iter_mut().enumerate().filter(|(_, port)| has_name(port)) {
-            for dim in port.shape.iter_mut().flatten().filter(|dim| **dim == named) {
-                *dim = Dim::Fixed(size);
+        let mut is_found = false;
+        for (input, port) in declared.iter().enumerate() {
+            for axis in (0..port.rank()).filter(|&it| port.dim_name(it).as_ref() == Some(name)) {
+                inputs[input].shape.as_mut().expect("it has an axis")[axis] = Dim::Fixed(size);
+                specialization.shapes.extend(inputs[input].extents().map(|it| (input, it)));
+                is_found = true;
             }
-            specialization.shapes.extend(port.extents().map(|extents| (input, extents)));
+        }
+        if !is_found {
+            let declared = Port::folded(&declared).join(", ");
+            return Err(Error::Option(format!("there is no dimension {name:?} in {declared}")));
         }
     }
     Ok(specialization)
@@ -217,9 +220,11 @@ impl Compiler {
         self.like(self.source.clone(), target)
     }
 
-    /// A compiler of only what the outputs at these `positions` need.
-    pub fn for_outputs(&self, positions: &[usize]) -> Self {
-        self.like(self.source.with_outputs(positions), self.target.clone())
+    /// A compiler of only what `part` needs.
+    pub fn for_part(&self, part: &Part) -> Self {
+        let mut compiler = self.like(self.source.part(part), self.target.clone());
+        compiler.inputs.extend(compiler.source.inputs().split_off(self.inputs.len()));
+        compiler
     }
 
     pub fn source(&self) -> &Source {
@@ -329,7 +334,7 @@ impl Compiler {
                 },
             };
             if !specializer.meet(&needs, observed)? {
-                let given = given.arguments.iter().join(", ");
+                let given = given.arguments.iter().map(ToString::to_string).unique().join(", ");
                 let problem = format!("the model's nodes do not fit inputs of {given}");
                 return Err(Error::Input { problem, expected: self.inputs.clone() });
             }

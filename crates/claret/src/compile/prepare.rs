@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use super::{Compiled, Compiler, Given, ObservedShapes, PROGRAMS, Selection, Step};
 use crate::parallel::try_install;
 use crate::tensor::value::Argument;
-use crate::{Dim, Error, Port, Result, TensorView};
+use crate::{Error, Port, Result, TensorView};
 
 /// The values of each dimension, by name.
 pub type Ranges = BTreeMap<String, RangeInclusive<usize>>;
@@ -54,25 +54,12 @@ pub fn variants(compiler: &Compiler, ranges: &Ranges) -> Result<Vec<Needed>> {
     }
 }
 
-/// What ranges know an axis by, unless its extent is fixed.
-fn name(port: &Port, axis: usize) -> Option<String> {
-    match &port.shape.as_ref()?[axis] {
-        Dim::Fixed(_) => None,
-        Dim::Named(name) => Some(name.clone()),
-        Dim::Unknown => Some(format!("{}:{axis}", port.name)),
-    }
-}
-
-fn rank(port: &Port) -> usize {
-    port.shape.as_ref().map_or(0, Vec::len)
-}
-
 fn check_ranges(ports: &[Port], ranges: &Ranges) -> Result<()> {
     let refuse = |reason| Err(Error::Option(reason));
     if let Some(port) = ports.iter().find(|port| port.sequence || port.shape.is_none()) {
         return refuse(format!("ranges cannot give the shape of input {port}; run it instead"));
     }
-    let names_in = |port| (0..rank(port)).filter_map(move |axis| name(port, axis));
+    let names_in = |port: &Port| (0..port.rank()).filter_map(|it| port.dim_name(it)).collect_vec();
     let names = ports.iter().flat_map(names_in).unique().collect_vec();
     for (given, range) in ranges {
         if !names.contains(given) {
@@ -91,11 +78,10 @@ type Flags = BTreeMap<usize, Array>;
 /// with its first step has one, which says whether there is a cache.
 fn flag_settings(compiler: &Compiler) -> Result<Vec<Flags>> {
     let settings_of = |(position, port): (usize, &Port)| {
-        let shape: Vec<usize> = port.extents()?.into_iter().collect::<Option<_>>()?;
-        let is_flag = port.dtype == Some(DType::Bool) && shape.iter().all(|&extent| extent == 1);
+        let shape = port.flag_shape()?;
         let value =
             |is_set| Array::from_scalars(DType::Bool, shape.clone(), [Scalar::from(is_set)]);
-        is_flag.then(|| [(position, value(false)), (position, value(true))])
+        Some([(position, value(false)), (position, value(true))])
     };
     if compiler.compile_ahead()?.is_some() {
         return Ok(vec![Flags::new()]);
@@ -189,14 +175,14 @@ impl<'a> Search<'a> {
         if let Some(general) = compiler.general_program(flags.clone())? {
             derive(&general, ports, &mut values);
         }
-        let extent = |port: &Port, axis: usize| match name(port, axis) {
+        let extent = |port: &Port, axis: usize| match port.dim_name(axis) {
             None => Ok(port.extents().and_then(|all| all[axis]).unwrap_or(0).into()),
             Some(name) => value_of(&name, &values).ok_or_else(|| {
                 let input = &port.name;
                 Error::Option(format!("the dimension {name:?} of input {input:?} needs a range"))
             }),
         };
-        let shape = |port| (0..rank(port)).map(|axis| extent(port, axis)).try_collect();
+        let shape = |port: &Port| (0..port.rank()).map(|axis| extent(port, axis)).try_collect();
         let shapes = ports.iter().map(shape).try_collect()?;
         Ok(Self { compiler, flags, shapes, visited: FxHashMap::default(), fatal: vec![], findings })
     }
@@ -326,7 +312,7 @@ fn value_of(name: &str, values: &FxHashMap<String, Index>) -> Option<Index> {
 /// Adds to `values` each dimension that `general` assumes to equal a formula of those that have one.
 fn derive(general: &Compiled, ports: &[Port], values: &mut FxHashMap<String, Index>) {
     let name_of = |var: &Var| match &general.symbols[var.id()] {
-        Symbol::Axes(axes) => axes.first().and_then(|&(input, axis)| name(&ports[input], axis)),
+        Symbol::Axes(axes) => axes.first().and_then(|&(input, axis)| ports[input].dim_name(axis)),
         _ => None,
     };
     let in_terms_of = |index: &Index, values: &FxHashMap<String, Index>| {

@@ -15,6 +15,15 @@ pub enum Source {
     Graph(Box<Graph>),
 }
 
+/// What a run wants of a model, if that is not the whole of it as it stands.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Part {
+    /// The positions of its outputs, in order.
+    pub outputs: Vec<usize>,
+    /// The positions, among the overridable initializers, of those that it is given.
+    pub overridden: Vec<usize>,
+}
+
 fn graph_ports(graph: &Graph, tensors: &[Tensor]) -> Vec<Port> {
     let dim =
         |extent: &Index| extent.as_constant().map_or(Dim::Unknown, |it| Dim::Fixed(it as usize));
@@ -24,6 +33,7 @@ fn graph_ports(graph: &Graph, tensors: &[Tensor]) -> Vec<Port> {
         shape: Some(graph[tensor].shape.iter().map(dim).collect()),
         sequence: false,
         optional: false,
+        labels: None,
     };
     tensors.iter().enumerate().map(port).collect()
 }
@@ -43,11 +53,24 @@ impl Source {
         }
     }
 
-    /// The same, with only the outputs at these `positions`.
-    pub fn with_outputs(&self, positions: &[usize]) -> Self {
+    pub fn overridable_initializers(&self) -> Vec<Port> {
         match self {
-            Self::Model(model) => Self::Model(Model::new(model.onnx.with_outputs(positions))),
-            Self::Graph(graph) => Self::Graph(graph.with_outputs(positions).into()),
+            Self::Model(model) => model.overridable_initializers(),
+            Self::Graph(_) => Vec::new(),
+        }
+    }
+
+    /// The same, with only the outputs of `part`, and its initializers as further inputs.
+    pub fn part(&self, Part { outputs, overridden }: &Part) -> Self {
+        match self {
+            Self::Model(model) => {
+                let mut onnx = model.onnx.with_outputs(outputs);
+                if !overridden.is_empty() {
+                    onnx = onnx.with_overridden(overridden);
+                }
+                Self::Model(Model::new(onnx))
+            }
+            Self::Graph(graph) => Self::Graph(graph.with_outputs(outputs).into()),
         }
     }
 

@@ -190,11 +190,14 @@ impl Device {
         }
     }
 
-    /// What [`Self::select`] knows the device by: `host` or `opencl:N`.
+    /// What [`Self::select`] knows the device by: `host`, `opencl:N` or `opencl:N:portable`.
     pub fn id(&self) -> String {
         match &self.0 {
             Kind::Host(_) => "host".into(),
-            Kind::OpenCl(device) => format!("opencl:{}", device.index),
+            Kind::OpenCl(device) => {
+                let suffix = if device.description.is_portable { PORTABLE_SUFFIX } else { "" };
+                format!("opencl:{}{suffix}", device.index)
+            }
         }
     }
 

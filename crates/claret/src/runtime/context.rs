@@ -160,7 +160,7 @@ impl<B: Backend> Context<B> {
         make_room: impl FnOnce(),
     ) -> Result<Ran> {
         // A caller's own tensors may be half written.
-        let can_repeat = !request.places.iter().any(|place| matches!(place, Place::Into(_)));
+        let can_repeat = !request.places.iter().any(|place| matches!(place, Place::Into(..)));
         match self.attempt(executable, selection, request) {
             Err(Error::OpenCl(OpenClError::OutOfMemory { .. })) if can_repeat => {
                 make_room();
@@ -267,11 +267,13 @@ impl<B: Backend> Context<B> {
         is_read: impl Fn(&B::Block) -> bool,
     ) -> Result<Written<'a, B::Block>> {
         let Output { dtype, shape, bytes } = output;
-        let Place::Into(tensor) = place else {
+        let Place::Into(tensor, name) = place else {
             return Ok(Written::Fresh(self.take(executable, *bytes)?));
         };
         if tensor.dtype() != *dtype || tensor.shape() != shape {
-            return Err(Error::Tensor(format!("an output is {dtype} {shape:?}, not {tensor}")));
+            return Err(Error::Tensor(format!(
+                "output {name:?} is {dtype} {shape:?}, not {tensor}"
+            )));
         }
         let elsewhere =
             || Error::Tensor(format!("{tensor} is not on the device; call `to_device` first"));
@@ -374,7 +376,7 @@ impl<B: Backend> Context<B> {
             let storage = match place {
                 Place::Host => downloaded.next(),
                 Place::Device => kept.next(),
-                Place::Into(_) => None,
+                Place::Into(..) => None,
             };
             storage.map(|storage| Tensor::from_storage(dtype, shape, storage))
         };

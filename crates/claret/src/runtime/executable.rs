@@ -251,7 +251,11 @@ impl<B: Backend> Executable<B> {
                 *kernel = if B::EMULATES { imitate(&legal, target) } else { legal }.into();
             }
         }
-        self.backend.build(&calls, progress)
+        let total = calls.len();
+        progress(Progress { done: 0, total });
+        let programs = self.backend.build(&calls, progress);
+        progress(Progress { done: total, total });
+        programs
     }
 
     /// Packs the weights with these `numbers`, and puts them on the device.

@@ -46,9 +46,7 @@ impl Backend for HostBackend {
 
     fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
         let kernels = calls.iter().map(|call| &*call.kernels[0]).collect_vec();
-        let programs = self.0.build(&kernels)?;
-        progress(Progress { done: kernels.len(), total: kernels.len() });
-        Ok(programs)
+        Ok(self.0.build_reporting(&kernels, &|done, total| progress(Progress { done, total }))?)
     }
 
     fn max_allocation(&self) -> usize {

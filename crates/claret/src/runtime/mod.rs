@@ -39,8 +39,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 pub enum Place<'a> {
     Host,
     Device,
-    /// In this tensor, which nothing else can see meanwhile.
-    Into(&'a Tensor),
+    /// In this tensor, which nothing else can see meanwhile. Errors call the output by the name.
+    Into(&'a Tensor, &'a str),
 }
 
 /// One run of one program.

@@ -7,13 +7,13 @@ use crate::{Error, Result, Tensor};
 /// Counts the stages that have drawn random numbers in a session.
 pub struct RngState {
     count: AtomicU32,
-    /// Whether operators with no seed give the same numbers in every such session.
-    is_repeatable: bool,
+    /// For operators with no seed of their own. With none, they draw on the system's entropy.
+    seed: Option<u64>,
 }
 
 impl RngState {
-    pub fn new(is_repeatable: bool) -> Self {
-        Self { count: 0.into(), is_repeatable }
+    pub fn new(seed: Option<u64>) -> Self {
+        Self { count: 0.into(), seed }
     }
 
     /// The keys for one run of a stage, as [`claret_onnx::Imported::graph`] describes them.
@@ -23,9 +23,10 @@ impl RngState {
         }
         let count = self.count.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         let key = |number: usize| {
-            let chance = match self.is_repeatable {
-                true => number as u64,
-                false => getrandom::u64().map_err(|error| {
+            let chance = match self.seed {
+                // Neighbouring seeds must not share keys.
+                Some(seed) => seed.rotate_left(32) ^ number as u64,
+                None => getrandom::u64().map_err(|error| {
                     Error::Tensor(format!("the system gives no random numbers: {error}"))
                 })?,
             };

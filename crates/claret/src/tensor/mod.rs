@@ -1,5 +1,6 @@
 //! Tensors, on the host or on a device.
 
+mod borrowed;
 pub(crate) mod compare;
 pub(crate) mod outputs;
 pub(crate) mod pool;

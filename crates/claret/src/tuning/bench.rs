@@ -51,7 +51,7 @@ impl<'a> Bench<'a> {
         device: &Device,
         inputs: Vec<(String, TensorView<'a>)>,
     ) -> Result<(Self, Session)> {
-        let options = SessionOptions { repeatable: true, ..options.clone() };
+        let options = SessionOptions { seed: Some(0), ..options.clone() };
         let defaults = options.clone().tuning(Tuning::default()).build(model, device)?;
         let device = defaults.device().clone();
         let mut bench = Self { options, model, device, inputs, expected: Vec::new() };

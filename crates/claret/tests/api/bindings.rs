@@ -133,6 +133,22 @@ fn a_given_tensor_must_fit_and_be_the_callers_alone() {
     }
 }
 
+#[test]
+fn a_trace_has_each_run_and_its_launches() {
+    let x = noisy(&[3, 32]);
+    for session in open(products(2, 32)) {
+        let trace = claret::Trace::new();
+        for _ in 0..2 {
+            let bindings = Bindings::new().input("h0", &x).output("h2", Destination::Host);
+            session.run_with(bindings.trace(&trace)).unwrap();
+        }
+        let events: Vec<serde_json::Value> = serde_json::from_str(&trace.to_json()).unwrap();
+        assert_eq!(events.len(), 2 * (session.stats().launches + 1));
+        assert!(events[0]["args"]["op_name"].as_str().unwrap().contains("MatMul"));
+        assert_eq!(events.last().unwrap()["name"], "model_run");
+    }
+}
+
 /// Runs `work` while another thread cancels it, once it has had time to start.
 fn cancelled_meanwhile<T>(cancellation: &Cancellation, work: impl FnOnce() -> T) -> T {
     let (working, ended) = mpsc::channel::<()>();

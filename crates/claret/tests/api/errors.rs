@@ -68,6 +68,7 @@ fn a_portable_device_has_nothing_beyond_standard_opencl_c() {
         let portable = Device::select(&format!("{}:portable", device.id())).unwrap();
         assert_eq!(portable.name(), device.name());
         if device.profile().is_some() {
+            assert_eq!(portable.id(), format!("{}:portable", device.id()));
             assert!(portable.target().matrix_units.is_empty());
             assert_eq!(portable.target().shuffle_width, None);
         }

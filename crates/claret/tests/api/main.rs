@@ -7,6 +7,7 @@ mod dynamic;
 mod errors;
 mod files;
 mod fuzzed;
+mod initializers;
 mod interop;
 mod memory;
 mod networks;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use claret::{Bindings, Destination, Device, Session, Tensor};
+use claret::{Bindings, Destination, Device, Session, SessionOptions, Tensor};
 use claret_onnx::proto::GraphProto;
 use itertools::iproduct;
 
@@ -151,5 +151,17 @@ fn ranges_that_cannot_be_prepared_are_explained() {
     ];
     for (message, expected) in cases {
         assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+    }
+}
+
+#[test]
+fn progress_is_told_before_a_build_starts_and_after_it_ends() {
+    let model = load(graph(&[("x", "f32[n]")], &[], &["y = Neg(x)"]));
+    for device in devices() {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let options = SessionOptions::new().progress(move |it| sender.send(it).unwrap());
+        options.build(&model, &device).unwrap().prepare([("n", 1..=1)]).unwrap();
+        let reports = Vec::from_iter(receiver.try_iter().map(|it| (it.done, it.total)));
+        assert_eq!((reports.first(), reports.last()), (Some(&(0, 1)), Some(&(1, 1))));
     }
 }

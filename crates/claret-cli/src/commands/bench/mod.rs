@@ -1,6 +1,7 @@
 //! `claret bench`: how long a model takes, and where the time goes.
 
 mod profile;
+mod totals;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -8,16 +9,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use claret::Tensor;
+use claret::{Port, Tensor};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
 use serde::Serialize;
 
 use self::profile::{Kernel, median_ms};
+use self::totals::Total;
 use crate::arguments::ModelArguments;
 use crate::files::{self, numpy};
 use crate::inputs::InputArguments;
-use crate::report::{Format, Report, printable};
+use crate::report::{Format, Report};
 
 /// The fewest runs that a median is taken over, unless `--runs` asks for fewer.
 const MIN_RUNS: usize = 3;
@@ -58,8 +60,9 @@ impl Arguments {
         let model = self.model.runnable()?;
         let inputs = self.inputs.read(&model)?.seed(&model, &self.model.compile.dims)?;
         let device = self.model.device()?;
-        let session = self.model.tuned_options()?.build(&model, &device)?;
-        session.run(inputs.iter())?;
+        let session = self.model.tuned_options()?.build(&model, &device);
+        let session = session.map_err(|error| inputs.explain(&model, error))?;
+        session.run(inputs.iter()).map_err(|error| inputs.explain(&model, error))?;
         let first_result_s = started.elapsed().as_secs_f64();
 
         let (times, outputs) = self.measure("host to host", || session.run(inputs.iter()))?;
@@ -88,6 +91,7 @@ impl Arguments {
             device: device.name().into(),
             precision: self.model.compile.precision.to_string(),
             inputs: inputs.iter().map(|(name, it)| (name.into(), it.shape().into())).collect(),
+            folded_inputs: Port::folded(&inputs.ports(&model)),
             runs: times.len(),
             median_ms: median_ms(&times),
             resident_ms: median_ms(&resident_times),
@@ -99,6 +103,7 @@ impl Arguments {
             weight_bytes: stats.weight_bytes,
             planned_bytes: stats.planned_bytes,
             peak_bytes: peak_bytes(),
+            operators: self.profile.then(|| profile::by_operator(&kernels)),
             profile: self.profile.then_some(kernels),
         })
     }
@@ -149,6 +154,8 @@ struct Bench {
     device: String,
     precision: String,
     inputs: std::collections::BTreeMap<String, Vec<usize>>,
+    #[serde(skip)]
+    folded_inputs: Vec<String>,
     runs: usize,
     median_ms: f64,
     resident_ms: f64,
@@ -161,6 +168,8 @@ struct Bench {
     planned_bytes: usize,
     peak_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    operators: Option<Vec<Total>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<Vec<Kernel>>,
 }
 
@@ -168,8 +177,8 @@ impl Report for Bench {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let size = |bytes: usize| indicatif::HumanBytes(bytes as u64);
         writeln!(out, "device\t{}, {}", self.device, self.precision)?;
-        for (name, shape) in &self.inputs {
-            writeln!(out, "input\t{} {shape:?}", printable(name))?;
+        for input in &self.folded_inputs {
+            writeln!(out, "input\t{input}")?;
         }
         writeln!(out, "host to host\t{:.3} ms, the median of {} runs", self.median_ms, self.runs)?;
         writeln!(out, "resident\t{:.3} ms", self.resident_ms)?;
@@ -179,6 +188,9 @@ impl Report for Bench {
         writeln!(out, "activations\t{}", size(self.planned_bytes))?;
         if let Some(bytes) = self.peak_bytes {
             writeln!(out, "peak memory\t{}", size(bytes))?;
+        }
+        if let Some(operators) = &self.operators {
+            totals::write(operators, out)?;
         }
         if let Some(kernels) = &self.profile {
             profile::write(kernels, out)?;

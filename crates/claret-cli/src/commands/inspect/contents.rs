@@ -17,6 +17,10 @@ pub struct Contents {
     metadata: BTreeMap<String, String>,
     inputs: Vec<Declared>,
     outputs: Vec<Declared>,
+    #[serde(skip)]
+    folded_inputs: Vec<String>,
+    #[serde(skip)]
+    folded_outputs: Vec<String>,
     operators: BTreeMap<String, usize>,
     /// Every fault, whether the model or claret is to blame.
     unsupported: Vec<Obstacle>,
@@ -28,8 +32,6 @@ struct Declared {
     dtype: Option<String>,
     /// Each axis is a number, a name or null.
     shape: Option<Vec<Value>>,
-    #[serde(skip)]
-    text: String,
 }
 
 #[derive(Serialize)]
@@ -50,7 +52,6 @@ impl Contents {
             name: port.name.clone(),
             dtype: port.dtype.map(|dtype| dtype.to_string()),
             shape: port.shape.as_ref().map(|shape| shape.iter().map(axis).collect()),
-            text: port.to_string(),
         };
         let metadata = model.metadata();
         let faults = model.faults().into_iter();
@@ -64,6 +65,8 @@ impl Contents {
             metadata: metadata.properties.clone(),
             inputs: model.inputs().iter().map(declared).collect(),
             outputs: model.outputs().iter().map(declared).collect(),
+            folded_inputs: Port::folded(model.inputs()),
+            folded_outputs: Port::folded(model.outputs()),
             operators: model.operator_counts(),
             unsupported: kinds.into_iter().sorted().map(obstacle).collect(),
         }
@@ -78,11 +81,11 @@ impl Report for Contents {
             let more = if value.chars().count() > 60 { "..." } else { "" };
             writeln!(out, "metadata\t{}: {:.60}{more}", printable(key), printable(value))?;
         }
-        for port in &self.inputs {
-            writeln!(out, "input\t{}", port.text)?;
+        for port in &self.folded_inputs {
+            writeln!(out, "input\t{}", printable(port))?;
         }
-        for port in &self.outputs {
-            writeln!(out, "output\t{}", port.text)?;
+        for port in &self.folded_outputs {
+            writeln!(out, "output\t{}", printable(port))?;
         }
         writeln!(out, "\noperators")?;
         for (operator, count) in &self.operators {

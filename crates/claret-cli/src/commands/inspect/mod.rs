@@ -74,7 +74,8 @@ impl Arguments {
         };
         let inputs = self.inputs.read(&model)?.seed(&model, &self.model.compile.dims)?;
         let device = self.model.device()?;
-        let text = self.model.tuned_options()?.dump(&model, &device, stage, inputs.iter())?;
+        let text = self.model.tuned_options()?.dump(&model, &device, stage, inputs.iter());
+        let text = text.map_err(|error| inputs.explain(&model, error))?;
         self.format.print(&Dump { device: device.name().into(), text })
     }
 }

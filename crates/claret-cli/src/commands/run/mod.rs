@@ -73,7 +73,8 @@ impl Arguments {
             );
         }
 
-        let summarise = |(name, tensor)| Summary::new(name, tensor, self.top, labels.as_deref());
+        let summarise =
+            |((_, tensor), port)| Summary::new(port, tensor, self.top, labels.as_deref());
         let check = |(name, tensor): &(String, Tensor)| {
             let usual = |dtype| Comparison::tolerance(self.model.compile.precision, dtype);
             let comparison = match outputs.get(name) {
@@ -88,7 +89,7 @@ impl Arguments {
         };
         let report = Run {
             device: device.name().into(),
-            outputs: outputs.iter().map(summarise).try_collect()?,
+            outputs: outputs.iter().zip(model.outputs()).map(summarise).try_collect()?,
             comparisons: expected.iter().flatten().map(check).try_collect()?,
         };
         let printed = self.format.print(&report);

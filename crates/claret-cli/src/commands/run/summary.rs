@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use claret::Tensor;
+use claret::{Labels, Port, Tensor};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -24,6 +24,9 @@ pub struct Summary {
     mean: Option<f64>,
     not_finite: usize,
     first: Vec<f64>,
+    /// The texts that those stand for, in an output that the model declares as text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    first_texts: Vec<String>,
     /// The best classes of each row.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     top: Vec<Vec<Class>>,
@@ -39,7 +42,7 @@ struct Class {
 
 impl Summary {
     pub fn new(
-        name: &str,
+        port: &Port,
         tensor: &Tensor,
         top: Option<NonZeroUsize>,
         labels: Option<&[String]>,
@@ -48,20 +51,37 @@ impl Summary {
         let finite = || values.iter().copied().filter(|value| value.is_finite());
         let count = finite().count();
         let rows = values.chunks(tensor.shape().last().map_or(1, |&classes| classes.max(1)));
+        let first = values.iter().copied().take(SHOWN).collect_vec();
+        let mut first_texts = Vec::new();
+        let mut keys = None;
+        match &port.labels {
+            Some(Labels::Texts(texts)) => {
+                first_texts.extend(first.iter().map(|&at| texts[at as usize].clone()));
+            }
+            Some(Labels::TextKeys(texts)) => keys = Some(texts.to_vec()),
+            Some(Labels::IntKeys(ints)) => keys = Some(ints.iter().map(i64::to_string).collect()),
+            None => {}
+        }
+        let labels = labels.or(keys.as_deref());
         Ok(Self {
-            name: name.into(),
+            name: port.name.clone(),
             dtype: tensor.dtype().to_string(),
             shape: tensor.shape().into(),
             min: finite().reduce(f64::min),
             max: finite().reduce(f64::max),
             mean: (count > 0).then(|| finite().sum::<f64>() / count as f64),
             not_finite: values.len() - count,
-            first: values.iter().copied().take(SHOWN).collect(),
+            first,
+            first_texts,
             top: top.map_or(vec![], |k| rows.map(|row| best(row, k.get(), labels)).collect()),
         })
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        if !self.first_texts.is_empty() {
+            writeln!(out, "{}: text {:?}", printable(&self.name), self.shape)?;
+            return self.write_first(out, self.first_texts.iter().map(|text| format!("{text:?}")));
+        }
         write!(out, "{}: {} {:?}", printable(&self.name), self.dtype, self.shape)?;
         for (name, value) in [("min", self.min), ("max", self.max), ("mean", self.mean)] {
             if let Some(value) = value {
@@ -73,9 +93,7 @@ impl Summary {
         }
         writeln!(out)?;
         if self.top.is_empty() {
-            let more = self.shape.iter().product::<usize>() > SHOWN;
-            let values = self.first.iter().map(|&value| number(value));
-            return writeln!(out, "  [{}]", values.chain(more.then(|| "...".into())).format(", "));
+            return self.write_first(out, self.first.iter().map(|&value| number(value)));
         }
         for (row, classes) in self.top.iter().enumerate() {
             if self.top.len() > 1 {
@@ -87,6 +105,15 @@ impl Summary {
             }
         }
         Ok(())
+    }
+
+    fn write_first(
+        &self,
+        out: &mut impl Write,
+        values: impl Iterator<Item = String>,
+    ) -> io::Result<()> {
+        let more = self.shape.iter().product::<usize>() > SHOWN;
+        writeln!(out, "  [{}]", values.chain(more.then(|| "...".into())).format(", "))
     }
 }
 

@@ -117,7 +117,7 @@ impl Sliding {
     }
 
     /// So many `rows` of keys or values, from each batch's position in `starts`, and then zeros.
-    pub fn run(
+    pub fn read_rows(
         &self,
         graph: &mut Graph,
         past: Tensor,

@@ -23,6 +23,19 @@ pub(super) const OPERATORS: Family = &[op("GroupQueryAttention", 1..=1, Many(gro
     "v_scale",
 ])];
 
+// The positions of GroupQueryAttention's further inputs.
+const PAST_KEYS: usize = 3;
+const PAST_VALUES: usize = 4;
+const LAST_KEYS: usize = 5;
+const TOTAL_LENGTH: usize = 6;
+const COSINES: usize = 7;
+const SINES: usize = 8;
+const POSITION_IDS: usize = 9;
+const BIAS: usize = 10;
+const SINKS: usize = 11;
+const QUERY_NORM: usize = 14;
+const KEY_NORM: usize = 15;
+
 /// The queries, keys and values with their heads split. All may be packed in the first input.
 fn heads(graph: &mut Graph, node: &Node) -> Result<[Tensor; 3]> {
     let first = node.input(0)?;
@@ -62,7 +75,7 @@ fn normalized(
 /// very first id, and the others are not read.
 fn positions(graph: &mut Graph, node: &Node, starts: Tensor, total: &Index) -> Result {
     let shape = graph[node.input(0)?].shape[..2].to_vec();
-    let Some(ids) = node.optional(9) else {
+    let Some(ids) = node.optional(POSITION_IDS) else {
         return Ok(graph.map(shape, |graph, i| graph.load(starts, [&i[0]]) + Expr::index(&i[1])));
     };
     let own = ops::check_rank(graph, "the list of positions", ids, 2..=2)?;
@@ -89,8 +102,8 @@ struct Caches {
 impl Caches {
     /// Caches with room for every position.
     fn whole(graph: &mut Graph, node: &Node, new: [Tensor; 2], lengths: &Lengths) -> Result<Self> {
-        let keys = updated(graph, node.optional(3), new[0], lengths)?;
-        let values = updated(graph, node.optional(4), new[1], lengths)?;
+        let keys = updated(graph, node.optional(PAST_KEYS), new[0], lengths)?;
+        let values = updated(graph, node.optional(PAST_VALUES), new[1], lengths)?;
         let mut in_use = |x: Tensor| ops::narrow(graph, x, 2, &0.into(), &lengths.total);
         Ok(Self {
             present: [keys, values],
@@ -100,14 +113,14 @@ impl Caches {
     }
 
     fn sliding(graph: &mut Graph, node: &Node, new: [Tensor; 2], cache: &Sliding) -> Result<Self> {
-        let past = [node.input(3)?, node.input(4)?];
-        let run = |graph: &mut Graph, starts: Tensor, rows: &Index| -> Result<[Tensor; 2]> {
-            let keys = cache.run(graph, past[0], new[0], starts, rows)?;
-            Ok([keys, cache.run(graph, past[1], new[1], starts, rows)?])
+        let past = [node.input(PAST_KEYS)?, node.input(PAST_VALUES)?];
+        let read = |graph: &mut Graph, starts: Tensor, rows: &Index| -> Result<[Tensor; 2]> {
+            let keys = cache.read_rows(graph, past[0], new[0], starts, rows)?;
+            Ok([keys, cache.read_rows(graph, past[1], new[1], starts, rows)?])
         };
         let room = &cache.lengths.room;
         let starts = cache.present_starts(graph)?;
-        let present = run(graph, starts, room)?;
+        let present = read(graph, starts, room)?;
         // Only the last query's window is sure to stay.
         let queries = graph[node.input(0)?].shape[1].clone();
         if graph.guess(-&queries + 1) {
@@ -115,7 +128,7 @@ impl Caches {
         }
         let starts = cache.past_starts(graph)?;
         let rows = room + &graph[new[0]].shape[2];
-        Ok(Self { present, attended: run(graph, starts, &rows)?, starts: Some(starts) })
+        Ok(Self { present, attended: read(graph, starts, &rows)?, starts: Some(starts) })
     }
 
     /// The columns of `bias` for the attended keys. It has one for each of the `total` positions.
@@ -138,19 +151,18 @@ impl Caches {
 
     /// Each batch's entry of `positions`, counted from its first attended key.
     fn relative(&self, graph: &mut Graph, positions: Tensor) -> Result {
-        Ok(self
-            .starts
-            .map_or(Ok(positions), |starts| ops::binary(graph, Sub, positions, starts))?)
+        let Some(starts) = self.starts else { return Ok(positions) };
+        Ok(ops::binary(graph, Sub, positions, starts)?)
     }
 }
 
 /// The score of each head's attention sink. A smooth softmax has one of 0.
 fn sinks(graph: &mut Graph, node: &Node, heads: &Index) -> Result<Option<Tensor>> {
     let is_smooth = node.int("smooth_softmax")? == Some(1);
-    if is_smooth && node.optional(11).is_none() {
+    if is_smooth && node.optional(SINKS).is_none() {
         return Ok(Some(graph.map(vec![heads.clone()], |_, _| Scalar::zero(DType::F32).into())));
     }
-    Ok(node.optional(11))
+    Ok(node.optional(SINKS))
 }
 
 /// Causal attention in which each batch has its own number of keys in the cache.
@@ -158,12 +170,12 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let original = node.input(0)?;
     let from = ops::check_rank(graph, "the query", original, 3..=3)?;
     let [query, key, value] = heads(graph, node)?;
-    let is_paired = node.optional(14).is_some() == node.optional(15).is_some();
+    let is_paired = node.optional(QUERY_NORM).is_some() == node.optional(KEY_NORM).is_some();
     ensure!(is_paired, "\"q_norm_weight\" and \"k_norm_weight\" must be given together");
-    let mut query = normalized(graph, node, query, node.optional(14), "q_norm_epsilon")?;
-    let mut key = normalized(graph, node, key, node.optional(15), "k_norm_epsilon")?;
-    let total = extent(graph, node.input(6)?)?;
-    let last_keys = ops::reshape(graph, node.input(5)?, from[..1].to_vec())?;
+    let mut query = normalized(graph, node, query, node.optional(QUERY_NORM), "q_norm_epsilon")?;
+    let mut key = normalized(graph, node, key, node.optional(KEY_NORM), "k_norm_epsilon")?;
+    let total = extent(graph, node.input(TOTAL_LENGTH)?)?;
+    let last_keys = ops::reshape(graph, node.input(LAST_KEYS)?, from[..1].to_vec())?;
     let last_keys = ops::cast(graph, last_keys, DType::I64);
     // How many of each batch's keys come before its last `count`.
     let before = |graph: &mut Graph, count: &Index| {
@@ -182,7 +194,7 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
 
     let is_interleaved = node.flag("rotary_interleaved", false)?;
     if node.flag("do_rotary", false)? {
-        let tables = [node.input(7)?, node.input(8)?];
+        let tables = [node.input(COSINES)?, node.input(SINES)?];
         let turned = ops::check_rank(graph, "a table of angles", tables[0], 2..=2)?.remove(1) * 2;
         let positions = Some(positions(graph, node, first_queries, &total)?);
         query = rotate(graph, query, tables, positions, (is_interleaved, Some(turned.clone())))?;
@@ -190,7 +202,7 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
             key = rotate(graph, key, tables, positions, (is_interleaved, Some(turned)))?;
         }
     }
-    let given = node.optional(3).and_then(|past| graph[past].shape.get(2).cloned());
+    let given = node.optional(PAST_KEYS).and_then(|past| graph[past].shape.get(2).cloned());
     let given = given.unwrap_or(0.into());
     let window = node.int("local_window_size")?.filter(|&size| size > 0);
     let window = window.map(|size| size.min(ops::MAX_ELEMENTS));
@@ -210,7 +222,8 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     let mut scores = Scores::new(graph, node, [query, keys, values])?;
     let heads = graph[query].shape[1].clone();
     scores.sinks = sinks(graph, node, &heads)?;
-    let bias = node.optional(10).map(|bias| caches.own_columns(graph, bias, &total)).transpose()?;
+    let bias =
+        node.optional(BIAS).map(|bias| caches.own_columns(graph, bias, &total)).transpose()?;
     scores.bias(graph, bias)?;
     let last_keys = caches.relative(graph, last_keys)?;
     let first_queries = caches.relative(graph, first_queries)?;

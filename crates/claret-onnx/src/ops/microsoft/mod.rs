@@ -4,6 +4,7 @@
 mod attention;
 mod blockwise;
 mod cache;
+mod expert_weights;
 mod experts;
 mod fused;
 mod gated;

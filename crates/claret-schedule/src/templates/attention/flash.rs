@@ -158,13 +158,13 @@ impl<'a> Template<'a> for Flash<'a> {
         let group = |resident: f64| {
             instructions * issue(resident) + loading + waits * machine.key_block_wait / resident
         };
-        // A mask shortens most groups, but not the longest. Groups that are too many for a persistent
-        // kernel cut it in three.
         let all = groups * self.unmasked_share(problem) * group(resident);
         if !self.work.is_causal() {
             return all.into();
         }
+        // A mask shortens most groups, but not the longest.
         let longest = group((1.0 + resident) / 2.0);
+        // Groups that are too many for a persistent kernel cut it in three, which is two more launches.
         let fills_workers = |items: u32| groups * threads > f64::from(items);
         let launches =
             if self.target.persistent_items.is_some_and(fills_workers) { 2.0 } else { 0.0 };

@@ -44,7 +44,7 @@ impl Operands<'_> {
 
     /// Whether the output of `update` is to be written over its input.
     fn is_bound_twice(&self, update: &Update) -> bool {
-        let (Place::Into(tensor), Some(past)) =
+        let (Place::Into(tensor, _), Some(past)) =
             (self.places[update.output], self.inputs[update.input].storage())
         else {
             return false;
@@ -170,7 +170,7 @@ impl Run<'_> {
         let mut places = operands.places.to_vec();
         for (update, present) in updates.iter().zip(&presents) {
             inputs[update.input] = present.whole().into();
-            places[update.output] = Place::Into(present.whole());
+            places[update.output] = Place::Into(present.whole(), "present");
         }
         let mut outputs =
             self.launch_dense(Operands { selection: &updating, inputs: &inputs, places: &places })?;
