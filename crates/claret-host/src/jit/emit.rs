@@ -26,7 +26,7 @@ pub(super) fn function(
     width: Width,
 ) -> (Function, KeptAlive) {
     let isa = &*compiler.optimising;
-    let signature = signature(isa.default_call_conv(), 6, 0);
+    let signature = signature(compiler.entry_convention(), 6, 0);
     let mut function = Function::with_name_signature(UserFuncName::default(), signature);
     let mut context = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(&mut function, &mut context);
@@ -357,7 +357,7 @@ impl<'a> Emitter<'a> {
 
     /// Calls an `extern "C"` function whose arguments, and results if it has any, are 64 bits wide.
     pub(super) fn call(&mut self, callee: *const (), args: &[Value], results: usize) -> &[Value] {
-        let signature = signature(self.b.func.signature.call_conv, args.len(), results);
+        let signature = signature(self.compiler.c_convention(), args.len(), results);
         let signature = self.b.import_signature(signature);
         let callee = self.b.ins().iconst(I64, callee.expose_provenance() as i64);
         let call = self.b.ins().call_indirect(signature, callee, args);

@@ -32,6 +32,10 @@ use lanes::{Width, is_packed};
 use layout::Layout;
 
 /// Takes the argument words, the scratch memory, the pending copies, and the group's position.
+/// On x86-64 it is a System V function even on Windows, so that [`crate::x86`] has one frame.
+#[cfg(target_arch = "x86_64")]
+type Entry = unsafe extern "sysv64" fn(*const u64, *mut u8, &mut Copies, u64, u64, u64);
+#[cfg(not(target_arch = "x86_64"))]
 type Entry = unsafe extern "C" fn(*const u64, *mut u8, &mut Copies, u64, u64, u64);
 
 /// Rust values whose addresses are in the code.
@@ -84,6 +88,16 @@ impl Compiler {
         })
     }
 
+    /// The calling convention of an [`Entry`].
+    fn entry_convention(&self) -> CallConv {
+        if cfg!(target_arch = "x86_64") { CallConv::SystemV } else { self.c_convention() }
+    }
+
+    /// That of the `extern "C"` functions which kernels call.
+    fn c_convention(&self) -> CallConv {
+        self.faithful.default_call_conv()
+    }
+
     /// The vector registers that are worth trying for `kernel`.
     fn width(&self, kernel: &Kernel) -> Width {
         let mut has_long_vectors = false;
@@ -93,12 +107,7 @@ impl Compiler {
                 has_long_vectors |= is_packed(ty) && ty.lanes > Width::CRANELIFT.0;
             }
         });
-        let is_possible = self.faithful.default_call_conv() == CallConv::SystemV;
-        if has_long_vectors && is_possible {
-            Width(self.microkernel.shape().lanes)
-        } else {
-            Width::CRANELIFT
-        }
+        if has_long_vectors { Width(self.microkernel.shape().lanes) } else { Width::CRANELIFT }
     }
 
     fn optimise(

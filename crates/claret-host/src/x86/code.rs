@@ -13,6 +13,11 @@ use crate::memory::ALIGNMENT;
 pub(super) const PRESERVED: [Register; 6] = [3, 5, 12, 13, 14, 15];
 /// Those that hold its arguments: RDI, RSI, RDX, RCX, R8 and R9.
 pub(super) const ARGUMENTS: [Register; 6] = [7, 6, 2, 1, 8, 9];
+/// Those that hold the arguments of a C function. On Windows they are RCX, RDX, R8 and R9, and the
+/// function preserves more registers than [`PRESERVED`], which does no harm.
+pub(super) const C_ARGUMENTS: &[Register] = if cfg!(windows) { &[1, 2, 8, 9] } else { &ARGUMENTS };
+/// The bytes of stack that a C function may use above its return address.
+pub(super) const SHADOW_BYTES: i32 = if cfg!(windows) { 32 } else { 0 };
 /// The unit that the allocator counts spilled registers in.
 pub(super) const SPILL_SLOT_BYTES: usize = 8;
 

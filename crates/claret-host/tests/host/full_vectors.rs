@@ -16,7 +16,7 @@ fn hosts() -> Vec<(Host, u32)> {
     let host = |it| Host::with_microkernel(NonZeroUsize::new(1), it).unwrap();
     let with_lanes = |host: Host| host.target().panel.map(|panel| (host, panel.lanes));
     let all = Microkernel::available().into_iter().map(host).filter_map(with_lanes);
-    let mut all: Vec<_> = all.filter(|&(_, lanes)| lanes > 4 && cfg!(unix)).collect();
+    let mut all: Vec<_> = all.filter(|&(_, lanes)| lanes > 4).collect();
     all.dedup_by_key(|(_, lanes)| *lanes);
     all
 }

@@ -16,8 +16,8 @@ use cranelift_codegen::ir::{self, InstructionData, Type, Value};
 use regalloc2::{Operand, RegClass, VReg};
 use rustc_hash::FxHashMap;
 
-use super::code::{ARGUMENTS, Code, Flow, Instruction, general_register};
-use super::encode::{Assembler, Isa, RAX, Register, Rm, Size};
+use super::code::{C_ARGUMENTS, Code, Flow, Instruction, SHADOW_BYTES, general_register};
+use super::encode::{Alu, Assembler, Isa, RAX, RSP, Register, Rm, Size};
 use crate::memory::ALIGNMENT;
 
 struct Selector<'f> {
@@ -107,13 +107,20 @@ impl Selector<'_> {
         let result = self.fresh(RegClass::Int);
         let mut operands = vec![Operand::reg_use(self.get(args[0])?)];
         for (position, &arg) in args[1..].iter().enumerate() {
-            let register = general_register(*ARGUMENTS.get(position)?);
+            let register = general_register(*C_ARGUMENTS.get(position)?);
             operands.push(Operand::reg_fixed_use(self.get(arg)?, register));
         }
         operands.push(Operand::reg_fixed_def(result, general_register(RAX)));
         self.push(Flow::Call, operands, |a, places| {
+            let lower_stack = |a: &mut Assembler, bytes: i32| {
+                if bytes != 0 {
+                    a.alu_immediate(Alu::Sub, Size::Qword, Rm::Register(RSP), bytes);
+                }
+            };
             a.zero_upper();
+            lower_stack(a, SHADOW_BYTES);
             a.call(places[0]);
+            lower_stack(a, -SHADOW_BYTES);
         });
         Some(result)
     }
