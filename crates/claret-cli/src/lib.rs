@@ -91,6 +91,9 @@ fn status_of(work: impl FnOnce() -> anyhow::Result<()>, messages: &mut impl Writ
         return 0;
     }
     _ = writeln!(messages, "error: {}", explain(&error));
+    if error.is::<commands::device_test::Failures>() {
+        return 1;
+    }
     if error.is::<run::Mismatch>() || error.is::<check::Refusal>() { 1 } else { 2 }
 }
 

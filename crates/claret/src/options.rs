@@ -151,6 +151,9 @@ impl SessionOptions {
 
     /// Compiles `model` for `device`.
     pub fn build(&self, model: &Model, device: &Device) -> Result<Session> {
+        if self.tuning.is_none() {
+            crate::tuning::advice::advise_tuning(device);
+        }
         Session::open(Source::Model(model.clone()), device, self)
     }
 }

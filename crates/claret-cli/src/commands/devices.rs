@@ -13,12 +13,22 @@ use crate::files;
 use crate::report::{Format, Report};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("action").args(["save", "test"])))]
 pub struct Arguments {
     /// Save a device's profile, which --target takes on any other machine
     #[arg(long, value_name = "FILE.json", conflicts_with = "json")]
     save: Option<PathBuf>,
-    /// The device to save: opencl (the best OpenCL device), opencl:N, or part of its name
-    #[arg(short, long, default_value = "opencl", requires = "save")]
+    /// Check a device's results and speed, in about a minute, and save a report to attach to a bug
+    #[arg(
+        long,
+        value_name = "REPORT.json",
+        num_args = 0..=1,
+        default_missing_value = "claret-device-report.json",
+        conflicts_with = "json"
+    )]
+    test: Option<PathBuf>,
+    /// The device to save or test: opencl (the best OpenCL device), opencl:N, or part of its name
+    #[arg(short, long, default_value = "opencl", requires = "action")]
     device: String,
     #[command(flatten)]
     format: Format,
@@ -26,6 +36,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
+        if let Some(path) = &self.test {
+            return super::device_test::execute(&Device::select(&self.device)?, path);
+        }
         if let Some(path) = &self.save {
             let device = Device::select(&self.device)?;
             let profile = device
@@ -103,10 +116,13 @@ impl Entry {
             ("images", target.images),
             ("shuffles", target.shuffle_width.is_some()),
             ("async copies", target.async_copy),
-            ("tensor cores", !target.matrix_units.is_empty()),
             ("SIMD microkernels", target.panel.is_some()),
         ];
         let features = features.iter().filter(|(_, present)| *present).map(|(name, _)| name);
-        writeln!(out, "  features\t{}", features.format(", "))
+        writeln!(out, "  features\t{}", features.format(", "))?;
+        if !target.matrix_units.is_empty() {
+            writeln!(out, "  matrix units\t{}", target.matrix_units.iter().format(", "))?;
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod cache;
 pub mod check;
+pub mod device_test;
 pub mod devices;
 pub mod emit;
 pub mod generate;

@@ -163,6 +163,9 @@ impl Backend for OpenClBackend {
     }
 }
 
+/// A phone's driver starts nothing until it is flushed, so its GPU would wait for the last launch.
+const LAUNCHES_IN_A_FLUSH: usize = 8;
+
 pub struct OpenClQueue {
     transfers: Arc<TransferQueue>,
     queue: claret_opencl::Queue,
@@ -301,7 +304,16 @@ impl Queue<OpenClBackend> for OpenClQueue {
         };
         // SAFETY: a variant's kernels stay inside blocks of the planned sizes, none of which is mapped.
         let start = |launch: &Launch| unsafe { self.queue.launch(&launch.kernel, grid(launch)) };
-        let start_all = |batch: &[Launch]| Ok(batch.iter().try_for_each(start)?);
+        let is_mobile = self.transfers.context.target().class == crate::DeviceClass::Mobile;
+        let start_all = |batch: &[Launch]| {
+            for (count, launch) in (1..).zip(batch) {
+                start(launch)?;
+                if is_mobile && count % LAUNCHES_IN_A_FLUSH == 0 {
+                    self.queue.flush()?;
+                }
+            }
+            Ok(())
+        };
         watch.in_batches(launches, start_all, || Ok(self.queue.finish()?))
     }
 

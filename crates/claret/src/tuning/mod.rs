@@ -1,5 +1,6 @@
 //! Configs that were measured to be the fastest on a device, and the file that keeps them.
 
+pub(crate) mod advice;
 mod bench;
 pub(crate) mod installed;
 mod search;
