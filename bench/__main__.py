@@ -20,6 +20,7 @@ COMMANDS = {
     "primitives": "primitives.suite",
     "gemm": "gemm.suite",
     "ops": "ops.suite",
+    "compilers": "compilers.suite",
     "overhead": "overhead.suite",
     "page": "page.write",
 }

@@ -68,16 +68,25 @@ fn every_target_gives_the_right_values_or_its_refusal() {
     }
 }
 
+/// Those that clang's headers lack.
+const MATRIX_FUNCTIONS: &str = "
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+float arm_matrix_multiply(half, half, float);
+__attribute__((overloadable)) float8 intel_sub_group_f16_f16_matrix_mad_k16(int8, int8, float8);
+__attribute__((overloadable)) float8 intel_sub_group_f16_f16_matrix_mad_k16(short8, int8, float8);
+";
+
 #[test]
 fn emitted_source_compiles_with_only_what_the_target_has() {
     if Command::new("clang").arg("--version").output().is_err() {
         assert!(std::env::var_os("CI").is_none(), "CI needs clang");
         return eprintln!("skipped: there is no clang");
     }
-    let (folder, mut compiled) = (folder(), BTreeSet::new());
+    let (folder, mut compiled) = (folder().with("units.h", MATRIX_FUNCTIONS), BTreeSet::new());
     let profiles = Profile::built_in();
     let targets = profiles.iter().map(Profile::name).filter(|&name| name != VIDEOCORE);
-    let targets = targets.filter(|name| !name.starts_with("nvidia"));
+    // AMD's own compiler is given those targets' kernels by `python -m bench compilers`.
+    let targets = targets.filter(|name| !name.starts_with("nvidia") && !name.contains("gfx"));
     for (target, (model, precision)) in targets.cartesian_product(MODELS.iter().zip(["f32", "f16"]))
     {
         folder.run(&format!("emit {model} -t {target} -p {precision} --out out")).success();
@@ -109,6 +118,9 @@ fn emitted_source_compiles_with_only_what_the_target_has() {
         // These declarations are only in the full header, which is slow to read.
         if used.contains("cl_intel") {
             clang.args(["-cl-no-stdinc", "-include", "opencl-c.h"]);
+        }
+        if used.contains("matrix_multiply") {
+            clang.arg("-include").arg(folder.0.path().join("units.h"));
         }
         if !files.is_empty() {
             let result = clang.args(files).output().unwrap();
@@ -208,6 +220,18 @@ fn a_saved_device_is_a_target() {
         let verdict = folder.json("check digits.onnx --target it.json");
         assert_eq!(verdict["target"], folder.json("devices")["devices"][0]["name"]);
     }
+}
+
+#[test]
+fn a_device_is_tested_and_a_report_is_saved() {
+    let folder = Folder::new();
+    assert_contains(&folder.text("devices --test --device host"), "GFLOP/s");
+    let report: Value = serde_json::from_slice(&folder.read("claret-device-report.json")).unwrap();
+    let tests = report["tests"].as_array().unwrap();
+    assert!(tests.len() > 30 && tests.iter().all(|test| test["passed"] == true), "{report}");
+    assert!(report["unfinished"].is_null());
+    let refusal = folder.run("devices --test digits.onnx/report.json --device host").code(2);
+    assert_contains(&stderr(refusal), "report.json");
 }
 
 /// Android and some boards have only `libOpenCL.so`. A broken file hides the usual name.

@@ -1,15 +1,14 @@
 //! Matrix units, such as tensor cores, as data.
 //!
 //! Templates, the verifier, the emulator, probes and conformance checks all read a unit's
-//! [`UnitRecord`]. A new unit is one record here, its spelling in a printer, and a line that detects
-//! it.
+//! [`UnitRecord`]. A new unit is one record, its spelling in a printer, and a line that detects it.
 
 use std::hash::{Hash, Hasher};
 use std::{fmt, ops};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::fragment::Bit::{Column, Row};
+use super::fragment::Bit::{self, Column, Row};
 use super::fragment::Fragment;
 use crate::{DType, Narrow};
 
@@ -123,8 +122,8 @@ impl MatrixUnit {
     pub const NVIDIA_BYTES: Self = Self(&NVIDIA_BYTES);
     /// NVIDIA's `mma.m16n8k32` on 8-bit floats with four bits of exponent.
     pub const NVIDIA_E4M3: Self = Self(&NVIDIA_E4M3);
-    /// The units that a printer can spell.
-    pub const BUILT_IN: &[Self] = &[
+    /// The units that PTX can spell.
+    pub const NVIDIA: &[Self] = &[
         Self::NVIDIA_TF32,
         Self::NVIDIA_F16,
         Self::NVIDIA_BF16,
@@ -162,6 +161,11 @@ impl UnitRecord {
     /// The bits below the leading bit of the largest term that a sum of floats keeps.
     pub fn kept_bits(&self) -> u32 {
         if self.encoding.is_some() { 13 } else { 25 }
+    }
+
+    /// Whether several lanes hold each element of `A`.
+    pub fn repeats_a(&self) -> bool {
+        self.a.lane.contains(&Bit::Copy)
     }
 
     /// The elements of `A` or `B` in one register.
@@ -223,7 +227,7 @@ impl Serialize for MatrixUnit {
 impl<'de> Deserialize<'de> for MatrixUnit {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        let known = Self::BUILT_IN.iter().find(|unit| unit.name == name);
+        let known = Self::NVIDIA.iter().chain(Self::IN_OPENCL_C).find(|unit| unit.name == name);
         known.copied().ok_or_else(|| de::Error::custom(format!("there is no matrix unit {name:?}")))
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod fragment;
 pub(crate) mod machine;
 pub(crate) mod matrix_unit;
+mod other_units;
 
 use std::fmt;
 
@@ -111,6 +112,9 @@ pub struct Target {
     pub max_allocation: u64,
     /// Bytes of kernel arguments, a buffer counting 8.
     pub max_argument_bytes: u32,
+    /// The 32-bit registers that a work-item can use, in a sub-group of 16 or more, if they are few
+    /// enough for a config to need more.
+    pub item_registers: Option<u32>,
     /// The `f32` lanes that elementwise code should work on at once.
     pub vector_lanes: u32,
     /// Whether the device has functions such as `log` and `pow`. If not, legalisation writes them
@@ -159,9 +163,12 @@ pub struct Target {
     pub async_copy: bool,
     /// The matrix units.
     pub matrix_units: Vec<MatrixUnit>,
+    /// Whether a unit's three products of hi and lo parts can beat plain multiply-adds.
+    pub hi_lo_products: bool,
     /// Whether `Stmt::LoadMatrix` and `UnaryOp::RoundTf32` are instructions.
     pub load_matrix: bool,
-    /// Whether `Op::MulAddPairs` is an instruction.
+    /// Whether `Op::MulAddPairs` is an instruction for both kinds of halves. It is one for `F16`
+    /// wherever the device [computes halves](Self::computes_halves).
     pub paired_halves: bool,
     /// The work-items that each core has in a persistent kernel, if small launches are merged into those.
     pub persistent_items: Option<u32>,
@@ -245,6 +252,7 @@ impl Target {
             global_memory: 4 << 30,
             max_allocation: 1 << 30,
             max_argument_bytes: 1024,
+            item_registers: None,
             vector_lanes: 4,
             math_library: true,
             fast_vector_math: true,
@@ -267,6 +275,7 @@ impl Target {
             sub_group_reduce: false,
             async_copy: false,
             matrix_units: Vec::new(),
+            hi_lo_products: true,
             load_matrix: false,
             paired_halves: false,
             persistent_items: None,
@@ -296,7 +305,7 @@ impl Target {
             images: true,
             shuffle_width: Some(32),
             async_copy: true,
-            matrix_units: MatrixUnit::BUILT_IN.into(),
+            matrix_units: MatrixUnit::NVIDIA.into(),
             load_matrix: true,
             paired_halves: true,
             persistent_items: Some(256),

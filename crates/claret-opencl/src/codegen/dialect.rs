@@ -27,6 +27,8 @@ impl Language {
 pub enum SubGroups {
     Khronos,
     Intel,
+    /// No extension, but the built-ins of AMD's compiler.
+    Amd,
 }
 
 /// What a device's compiler accepts. The default is plain OpenCL C 1.2.
@@ -46,6 +48,9 @@ pub struct Dialect {
     /// Whether to reach unaligned vectors through types of lowered alignment, as clang allows,
     /// rather than `vloadN` and `vstoreN`.
     pub unaligned_vectors: bool,
+    /// Whether to ask that long loops stay rolled. Unrolled, their loads are hoisted until the
+    /// registers spill.
+    pub rolled_loops: bool,
 }
 
 impl Dialect {

@@ -38,6 +38,9 @@ impl<'a> Facts<'a> {
     }
 
     pub fn into_assumptions(mut self) -> Vec<String> {
+        if self.profile.unconfirmed {
+            self.assumed.push("every fact, as the profile was not saved from a device".into());
+        }
         if self.profile.partial_extensions {
             self.assumed.push("no extensions but those that are known".into());
         }

@@ -2,6 +2,7 @@
 
 use claret_kernel::DeviceClass;
 
+use super::sub_groups::narrowest_intel_size;
 use crate::Profile;
 use crate::device::profile::properties::*;
 
@@ -13,19 +14,27 @@ struct Family {
     class: DeviceClass,
     /// About how many `f32` multiply-adds one of its compute units does in a cycle.
     lanes: u32,
+    /// [`Target::item_registers`](claret_kernel::Target::item_registers).
+    registers: Option<u32>,
 }
 
 /// The first that matches applies.
 const FAMILIES: &[Family] = {
     use DeviceClass::{Integrated, Mobile};
     &[
-        Family { names: &["nvidia"], class: Integrated, lanes: 128 },
-        Family { names: &["radeon", "advanced micro", "amd", "gfx"], class: Integrated, lanes: 64 },
-        Family { names: &["apple"], class: Integrated, lanes: 128 },
+        Family { names: &["nvidia"], class: Integrated, lanes: 128, registers: None },
+        Family {
+            names: &["radeon", "advanced micro", "amd", "gfx"],
+            class: Integrated,
+            lanes: 64,
+            registers: Some(256),
+        },
+        Family { names: &["apple"], class: Integrated, lanes: 128, registers: None },
         // Intel counts each vector engine as a compute unit.
-        Family { names: &["intel"], class: Integrated, lanes: 8 },
-        Family { names: &["adreno", "qualcomm"], class: Mobile, lanes: 128 },
-        Family { names: &["mali"], class: Mobile, lanes: 32 },
+        Family { names: &["intel"], class: Integrated, lanes: 8, registers: Some(64) },
+        // It has more registers, but few waves fit if they are used.
+        Family { names: &["adreno", "qualcomm"], class: Mobile, lanes: 128, registers: Some(96) },
+        Family { names: &["mali"], class: Mobile, lanes: 32, registers: Some(64) },
     ]
 };
 
@@ -42,6 +51,12 @@ impl Profile {
     /// Whether it is a GPU, and not a CPU or an accelerator of another kind.
     pub fn is_gpu(&self) -> bool {
         self.holds(TYPE, "CL_DEVICE_TYPE_GPU") == Some(true)
+    }
+
+    pub(super) fn item_registers(&self) -> Option<u32> {
+        // Intel's GPUs that have no sub-groups of 8 have registers twice as wide.
+        let factor = if narrowest_intel_size(self) >= Some(16) { 2 } else { 1 };
+        Some(self.family()?.registers? * factor)
     }
 
     fn compute_units(&self) -> u64 {

@@ -6,13 +6,14 @@ mod family;
 pub(crate) mod probe;
 pub(crate) mod profile;
 mod sub_groups;
+mod vendors;
 
 use std::ffi::CString;
 
 use claret_kernel::{DeviceClass, MatrixUnit, Target};
 
 use self::facts::Facts;
-use self::sub_groups::add_sub_groups;
+use self::vendors::add_extensions;
 use crate::device::profile::properties::*;
 use crate::driver::{DeviceId, device_ids};
 use crate::{Dialect, Language, Profile, Result, Threading};
@@ -159,7 +160,7 @@ impl Profile {
         if self.is_nvidia() {
             add_ptx(&mut device, self);
         } else {
-            add_sub_groups(&mut device, self);
+            add_extensions(&mut device, self);
         }
         device
     }
@@ -264,13 +265,18 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
             MatrixUnit::NVIDIA_BYTES,
         ];
         target.matrix_units.extend((capability >= 89).then_some(MatrixUnit::NVIDIA_E4M3));
+        // On the others, tf32 is no more than twice as fast as plain multiply-adds.
+        target.hi_lo_products = matches!(capability, 80 | 90 | 100..=109);
         target.load_matrix = true;
         target.paired_halves = true;
         target.persistent_items = Some(crate::codegen::ptx::WORKER_ITEMS);
         target.warp_group_mma = capability == 90;
     }
-    if capability == 90 {
-        // The reported 48 KiB binds only `local` arguments.
-        target.local_memory = 227 << 10;
-    }
+    // The reported 48 KiB binds only `local` arguments. A probe checks these.
+    target.local_memory = match capability {
+        80 | 87 => 163 << 10,
+        90 | 100..=109 => 227 << 10,
+        86.. => 99 << 10,
+        _ => target.local_memory,
+    };
 }

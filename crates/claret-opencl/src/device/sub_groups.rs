@@ -32,7 +32,22 @@ fn fixed_size(profile: &Profile) -> Option<u32> {
         return None;
     }
     let sizes = profile.numbers(SUB_GROUP_SIZES)?;
-    [16, 32, 8].into_iter().find(|&size| sizes.contains(&size.into()))
+    xmx_size(profile).or([16, 32, 8].into_iter().find(|&size| sizes.contains(&size.into())))
+}
+
+/// The size of the smallest sub-group, on Intel's own driver.
+pub(super) fn narrowest_intel_size(profile: &Profile) -> Option<u32> {
+    let least = profile.numbers(SUB_GROUP_SIZES)?.into_iter().min()?;
+    u32::try_from(least).ok().filter(|_| profile.lists("cl_intel_subgroups"))
+}
+
+/// The size that Intel's matrix instructions need, if the device has them. At any other they build
+/// with no warning, and give wrong numbers.
+pub(super) fn xmx_size(profile: &Profile) -> Option<u32> {
+    let needed =
+        ["cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_required_subgroup_size"];
+    let size = narrowest_intel_size(profile).filter(|size| [8, 16].contains(size));
+    size.filter(|_| needed.iter().all(|name| profile.lists(name)))
 }
 
 /// Left to itself, a compiler may pick any multiple of eight.

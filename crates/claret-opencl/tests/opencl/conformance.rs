@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use claret_kernel::ir::Space;
-use claret_kernel::{DType, Kernel, Scalar, Target, legalize, verify};
+use claret_kernel::{DType, Kernel, MatrixUnit, Scalar, Target, legalize, verify};
 use claret_opencl::{Context, Device, Language, Profile, SubGroups, print};
 use claret_testing::conformance::*;
 
@@ -139,6 +139,14 @@ fn native_halves_and_both_kinds_of_sub_groups() {
         assert_eq!(context.device().dialect.sub_groups, Some(spelling));
         assert_eq!(context.device().failed_probes, [""; 0]);
     }
+    let mut with_dots = context.device().clone();
+    with_dots.target.matrix_units = vec![MatrixUnit::KHR_DOT_BYTES];
+    let with_dots = &Context::new(&with_dots, None).unwrap();
+    assert_eq!(with_dots.device().failed_probes, [""; 0]);
+    let run_dots: Run<'_> =
+        &|kernel, grid, data, params| run(with_dots, kernel, grid, data, params);
+    check_matrices(run_dots, with_dots.target());
+
     assert!(context.target().f16);
     let run: Run<'_> = &|kernel, grid, data, params| run(context, kernel, grid, data, params);
     for lanes in [1, 4] {

@@ -29,7 +29,7 @@ fn false_claims_are_dropped() {
         device.dialect.ptx = Some(90);
         device.target.shuffle_width = Some(32);
         device.target.async_copy = true;
-        device.target.matrix_units = MatrixUnit::BUILT_IN.into();
+        device.target.matrix_units = [MatrixUnit::NVIDIA, &honest.target().matrix_units].concat();
         device.target.load_matrix = true;
         let cache = tempfile::tempdir().unwrap();
         for _cold_then_warm in 0..2 {
@@ -38,6 +38,18 @@ fn false_claims_are_dropped() {
             assert_eq!(context.device().failed_probes.len(), 1);
             assert_eq!(run_ramp(&context, &build(&context, &[&ramp("ramp", 2)])[0]), [1, 3, 5]);
         }
+    }
+}
+
+/// Their built-ins are unknown to another vendor's compiler, or stopped by a guard.
+#[test]
+fn other_vendors_units_are_dropped_where_they_are_absent() {
+    for honest in contexts().iter().filter(|context| context.target().matrix_units.is_empty()) {
+        let mut device = honest.device().clone();
+        device.target.matrix_units = vec![MatrixUnit::WMMA11_F16, MatrixUnit::MMUL_BYTES];
+        let context = Context::new(&device, None).unwrap();
+        assert_eq!(context.target(), honest.target());
+        assert_eq!(context.device().failed_probes.len(), 2);
     }
 }
 

@@ -8,6 +8,7 @@ mod driver;
 mod profiles;
 mod ptx;
 mod source;
+mod vendor_units;
 
 use std::sync::LazyLock;
 

@@ -4,6 +4,7 @@ use claret_kernel::DType::{self, F16, F32, F64, I32, I64, U8};
 use claret_kernel::ir::{AtomicOp, Space};
 use claret_kernel::{BinaryOp, Builder, Capability, DeviceClass, Kernel, Value, legalize, verify};
 use claret_opencl::{Capabilities, Listing, Profile};
+use itertools::Itertools;
 
 use crate::contexts;
 
@@ -12,15 +13,26 @@ fn built_in_profiles_have_the_right_class_and_capabilities() {
     use DeviceClass::{Discrete, Integrated, Mobile};
     let expected = [
         ("adreno-650", Mobile, "f16 i64 images"),
+        ("adreno-830", Mobile, "f16 i64 images"),
         ("amd-clover-cl11", Discrete, "f64 i64 atomics64"),
-        ("amd-gfx1100-rocm", Discrete, "f16 f64 i64 atomics64 images"),
+        ("amd-gfx1030-rocm", Discrete, "f16 f64 i64 atomics64 images shuffles"),
+        ("amd-gfx1100-rocm", Discrete, "f16 f64 i64 atomics64 images shuffles"),
+        ("amd-gfx1150-apu", Integrated, "f16 f64 i64 atomics64 images shuffles"),
+        ("amd-gfx1201-rocm", Discrete, "f16 f64 i64 atomics64 images shuffles"),
+        ("amd-gfx942-rocm", Discrete, "f16 f64 i64 atomics64 shuffles"),
         ("apple-m1", Integrated, "i64 images"),
+        ("intel-arc-a770", Discrete, "f16 i64 atomics64 images shuffles"),
+        ("intel-arc-b580", Discrete, "f16 f64 i64 atomics64 images shuffles"),
         ("intel-igpu-46d1", Integrated, "f16 i64 atomics64 images shuffles"),
+        ("intel-lunar-lake", Integrated, "f16 f64 i64 atomics64 images shuffles"),
         ("mali-g52", Mobile, "f16 i64 atomics64"),
         ("mali-g610", Mobile, "f16 i64 atomics64 images"),
+        ("mali-g720", Mobile, "f16 i64 atomics64 images shuffles"),
         ("mali-g925", Mobile, "f16 images"),
         ("nvidia-h100", Discrete, "f64 i64 atomics64 images shuffles"),
         ("nvidia-rtx3090", Discrete, "f64 i64 atomics64 images shuffles"),
+        ("nvidia-rtx4090", Discrete, "f64 i64 atomics64 images shuffles"),
+        ("nvidia-rtx5090", Discrete, "f64 i64 atomics64 images shuffles"),
         ("opencl-1.0", Discrete, "i64 images"),
         ("phytium-ftg340", Mobile, "f16 i64 images"),
         ("powervr-ge8320", Mobile, "f16 i64"),
@@ -37,6 +49,47 @@ fn built_in_profiles_have_the_right_class_and_capabilities() {
         assert_eq!((&*it.name, it.class, &*found.join(" ")), (name, class, features));
         assert_eq!(it.infinities, name != "videocore4-vc4cl");
         assert!(it.atomics32 && it.byte_stores, "{name}");
+    }
+}
+
+#[test]
+fn each_generation_gets_its_own_matrix_units() {
+    let units = |profile: &Profile| profile.target().matrix_units.iter().join(" ");
+    let expected = [
+        ("adreno-650", "qcom_dot_int8"),
+        ("amd-clover-cl11", ""),
+        ("amd-gfx1030-rocm", "amd_dot_f16 amd_dot_int8"),
+        ("amd-gfx1100-rocm", "wmma11_f16 wmma11_int8"),
+        ("amd-gfx1150-apu", "wmma11_f16 wmma11_int8"),
+        ("amd-gfx1201-rocm", "wmma12_f16 wmma12_int8"),
+        ("amd-gfx942-rocm", "mfma_f16 mfma_int8_k32"),
+        ("intel-arc-a770", "xmx8_f16 xmx8_int8"),
+        ("intel-arc-b580", "xmx16_f16 xmx16_int8"),
+        ("intel-igpu-46d1", "khr_dot_int8"),
+        ("mali-g610", "arm_dot_int8"),
+        ("mali-g925", "mmul_f16 mmul_int8 khr_dot_int8"),
+    ];
+    for (name, expected) in expected {
+        assert_eq!(units(&Profile::find(name).unwrap()), expected, "{name}");
+    }
+    let rdna3 = Profile::find("amd-gfx1100-rocm").unwrap().to_json();
+    for (name, expected) in [("gfx90a:xnack-", "mfma_f16 mfma_int8_k16"), ("gfx1250", "")] {
+        assert_eq!(units(&Profile::parse(&rdna3.replace("gfx1100", name)).unwrap()), expected);
+    }
+    for (name, size) in [("intel-arc-a770", 8), ("intel-arc-b580", 16), ("intel-igpu-46d1", 16)] {
+        assert_eq!(Profile::find(name).unwrap().capabilities().dialect.sub_group_size, Some(size));
+    }
+}
+
+#[test]
+fn geforce_cards_have_their_true_local_memory_and_no_split_products() {
+    let facts = |name| {
+        let target = Profile::find(name).unwrap().target();
+        (target.local_memory >> 10, target.hi_lo_products)
+    };
+    assert_eq!(facts("nvidia-h100"), (227, true));
+    for name in ["nvidia-rtx3090", "nvidia-rtx4090", "nvidia-rtx5090"] {
+        assert_eq!(facts(name), (99, false), "{name}");
     }
 }
 
@@ -80,6 +133,8 @@ fn a_class_follows_from_the_family() {
 #[test]
 fn unknown_facts_are_cautious_and_reported() {
     assert_eq!(Profile::find("mali-g610").unwrap().capabilities().assumed, [""; 0]);
+    let unconfirmed = Profile::find("intel-arc-b580").unwrap().capabilities().assumed;
+    assert!(unconfirmed.iter().any(|it| it.contains("not saved from a device")));
     let bare = Profile::parse(r#"{"claret_profile": 1, "properties": {}}"#).unwrap();
     let Capabilities { target, assumed, .. } = bare.capabilities();
     assert_eq!((target.max_group_size, target.local_memory), (1, 1024));

@@ -82,7 +82,8 @@ impl Atom {
         let merit = |&(unit, form): &(MatrixUnit, Form)| {
             (unit.rate / Self::Mma(unit, form).products(), unit.a_type == stored)
         };
-        let fastest = target.matrix_units.iter().filter_map(usable).max_by_key(merit);
+        let gains = |&(_, form): &(MatrixUnit, Form)| form == Form::Whole || target.hi_lo_products;
+        let fastest = target.matrix_units.iter().filter_map(usable).filter(gains).max_by_key(merit);
         fastest.map_or(Self::Fma, |(unit, form)| Self::Mma(unit, form))
     }
 

@@ -62,7 +62,7 @@ fn decodes(unit: &MatrixUnit, bits: u32) -> bool {
         && bits <= fraction_bits(unit.a_type)
         && unit.a.run() >= 2
         && unit.depth() == Blocks::LENGTHS[Blocks::LENGTHS.len() - 1]
-        && !unit.a.lane.contains(&Bit::Copy)
+        && !unit.repeats_a()
 }
 
 impl Records {

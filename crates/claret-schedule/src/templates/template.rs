@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use claret_graph::Schedule;
-use claret_kernel::{Builder, DType, DeviceClass, Index, Kernel, Target, fingerprint};
+use claret_kernel::{Builder, DType, DeviceClass, Index, Kernel, MatrixUnit, Target, fingerprint};
 use itertools::Itertools;
 
 use crate::emit::{Emitter, Summation};
@@ -114,6 +114,25 @@ pub(super) trait Template<'a>: Sized {
 /// The most work-items that a one-dimensional group can have.
 pub(super) fn max_threads(target: &Target) -> u32 {
     target.max_group_size.min(target.max_group_dims[0])
+}
+
+/// The registers that a work-item can use in a kernel with this `unit`, if they are few.
+pub(super) fn register_limit(target: &Target, unit: Option<MatrixUnit>) -> Option<u32> {
+    // The work-items of a narrower sub-group share the same registers among fewer.
+    let factor = unit.map_or(1, |unit| (16 / unit.lanes()).max(1));
+    Some(target.item_registers? * factor)
+}
+
+/// How many times slower a config is taken to be, if it needs so many `registers`. One that spills
+/// comes after nearly all that do not, and the less it spills the sooner.
+pub(super) fn spill_factor(target: &Target, unit: Option<MatrixUnit>, registers: u32) -> f64 {
+    /// The factor for the first register that is spilled, and what each further one adds.
+    const FIRST: f64 = 4.0;
+    const FURTHER: f64 = 0.5;
+    match register_limit(target, unit) {
+        Some(limit) if registers > limit => FIRST + FURTHER * f64::from(registers - limit),
+        _ => 1.0,
+    }
 }
 
 /// Whether a group of so many `threads`, each with so many `atoms` of sums, is too much for a small

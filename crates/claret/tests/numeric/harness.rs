@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use claret::{DType, Device, Pass, Precision, Session, SessionOptions, Target, Tensor};
+use claret::{DType, Device, Pass, Precision, Profile, Session, SessionOptions, Target, Tensor};
 use claret_graph::{Array, Graph};
 use claret_kernel::{Index, Scalar, Var, fingerprint};
 use itertools::Itertools;
@@ -15,6 +15,9 @@ pub const UNDER_OCLGRIND: &str = "CLARET_TEST_UNDER_OCLGRIND";
 
 /// Set to leave out the emulated GPUs, on a machine that has a real one.
 const ONLY_DRIVERS: &str = "CLARET_TEST_ONLY_DRIVERS";
+
+/// Profiles, with commas between, to emulate in place of the usual venues.
+const PROFILES: &str = "CLARET_TEST_PROFILES";
 
 /// `full`, or `brief` under Oclgrind, which interprets each instruction.
 pub fn sized<T>(full: T, brief: T) -> T {
@@ -51,6 +54,12 @@ pub static VENUES: LazyLock<Vec<Venue>> = LazyLock::new(|| {
         venue(&host, Target::plain_gpu(), Precision::F32),
         venue(&host, Target::plain_gpu(), Precision::F16),
     ];
+    if let Ok(names) = std::env::var(PROFILES) {
+        venues.truncate(1);
+        let targets = names.split(',').map(|name| Profile::find(name).unwrap().target());
+        venues.extend(targets.map(|target| venue(&host, target, Precision::F16)));
+        return venues;
+    }
     let precisions = [Precision::F32, Precision::Tf32, Precision::F16];
     venues.extend(precisions.map(|it| venue(&host, Target::tensor_core_gpu(), it)));
     let narrower = Device::narrower_hosts().unwrap();
@@ -75,6 +84,13 @@ impl Venue {
     /// A session whose kernels use config number `config`, counting round.
     pub fn session(&self, graph: &Graph, config: usize) -> Session {
         self.session_with(SessionOptions::new().config(config), graph)
+    }
+
+    /// Whether a kernel of `graph` uses one of the target's matrix units, in its first config.
+    pub fn uses_a_unit(&self, graph: &Graph, dims: &[i64]) -> bool {
+        let program = claret_schedule::Program::new(graph.clone(), &self.target, self.precision);
+        let steps = program.unwrap().plan(dims).unwrap().steps;
+        steps.iter().any(|step| !step.kernel.matrix_units().is_empty())
     }
 
     fn session_with(&self, options: SessionOptions, graph: &Graph) -> Session {

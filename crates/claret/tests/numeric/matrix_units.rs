@@ -1,7 +1,7 @@
-//! Matrix units that no device has, and only the emulator runs. Each is one record, and no template
-//! knows of it.
+//! Matrix units that only the emulator runs here: Intel's, AMD's and Arm's, and two that no device
+//! has. Each is one record, and no template knows of it.
 
-use claret::{DType, Precision, Target};
+use claret::{DType, Precision, Profile, Target};
 use claret_graph::Graph;
 use claret_kernel::Bit::{Column, Row};
 use claret_kernel::{Fragment, MatrixUnit, UnitRecord};
@@ -9,7 +9,7 @@ use claret_schedule::Program;
 
 use crate::harness::{Example, VENUES, Venue, check_at};
 use crate::nd::Nd;
-use crate::{attention, contract};
+use crate::{attention, contract, quantized, weights};
 
 /// 8 × 16 × 16 on halves. A lane holds a column of the sums, so they cannot be a left operand.
 static COLUMNS: UnitRecord = UnitRecord {
@@ -71,6 +71,50 @@ fn venues() -> [Venue; 3] {
         venue(&SCATTERED, Precision::Tf32),
         venue(&SCATTERED, Precision::F32),
     ]
+}
+
+/// For each vendor's unit with these operands, a GPU that has only that.
+fn vendors(operands: DType) -> impl Iterator<Item = (MatrixUnit, Venue)> {
+    let targets: Vec<_> = Profile::built_in().iter().map(Profile::target).collect();
+    let venue = move |unit: MatrixUnit| {
+        let owner = targets.iter().find(|it| it.matrix_units.contains(&unit));
+        let target = owner.cloned().unwrap_or_else(Target::plain_gpu);
+        let target = target.with(|it| it.matrix_units = vec![unit]);
+        let device = VENUES[0].device.clone();
+        (unit, Venue { name: unit.name.into(), device, target, precision: Precision::F16 })
+    };
+    MatrixUnit::IN_OPENCL_C.iter().copied().filter(move |unit| unit.a_type == operands).map(venue)
+}
+
+#[test]
+fn products_run_on_each_vendors_units() {
+    let weights = Nd::random(&[328, 132], 1);
+    let bias = Nd::random(&[132], 2);
+    for (_, venue) in vendors(DType::F16) {
+        let example = contract::dense_example(150, &weights, &bias);
+        let used = uses_unit(&venue, &contract::dense(&weights, &bias), &[150], example);
+        assert!(used, "{}", venue.name);
+    }
+    for (_, venue) in vendors(DType::U8) {
+        quantized::check_unit(&venue);
+    }
+}
+
+#[test]
+fn attention_runs_on_each_vendors_units() {
+    for (unit, venue) in vendors(DType::F16) {
+        let graph = attention::graph(24, 32, false);
+        check_at(&venue, 0, &graph, &[attention::example([37, 67, 24, 32], &[3], false)]);
+        let is_dot_product = unit == MatrixUnit::AMD_DOT_F16;
+        assert_eq!(venue.uses_a_unit(&graph, &[1, 37, 67]), !is_dot_product, "{unit}");
+    }
+}
+
+#[test]
+fn decoding_runs_on_the_units_that_read_each_weight_once() {
+    for (unit, venue) in vendors(DType::F16) {
+        assert_eq!(weights::check_decoding(&venue), !unit.repeats_a(), "{unit}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use claret_kernel::Scalar;
 use claret_schedule::Program;
 use itertools::iproduct;
 
-use crate::harness::{VENUES, check, check_at, constant, run, shape};
+use crate::harness::{VENUES, Venue, check, check_at, constant, run, shape};
 use crate::nd::Nd;
 
 /// A graph under construction, and its inputs.
@@ -133,6 +133,20 @@ impl Case {
     fn check_product(mut self, (a, left): (Tensor, Nd), (b, right): (Tensor, Nd)) {
         let product = ops::matmul(&mut self.graph, a, b).unwrap();
         self.check(product, &left.matmul(&right));
+    }
+}
+
+/// Checks that a product of bytes is exact on `venue`'s matrix unit.
+pub fn check_unit(venue: &Venue) {
+    let mut case = Case::default();
+    let (a, left) = case.operand(U8, (&[70, 200], Input), Some((&[], Constant)));
+    let (b, right) = case.operand(I8, (&[200, 90], Constant), None);
+    let product = ops::matmul(&mut case.graph, a, b).unwrap();
+    case.graph.output(product);
+    assert!(venue.uses_a_unit(&case.graph, &[]), "{}", venue.name);
+    for config in [0, 11] {
+        let got = run(&venue.session(&case.graph, config), &case.inputs).unwrap();
+        assert!(got[0].data == left.matmul(&right).data, "{}, config {config}", venue.name);
     }
 }
 

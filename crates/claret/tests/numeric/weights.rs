@@ -8,7 +8,7 @@ use claret_schedule::Program;
 use itertools::{Itertools, iproduct};
 
 use crate::closeness::assert_close;
-use crate::harness::{VENUES, run, shape, sized};
+use crate::harness::{VENUES, Venue, check_at, run, shape, sized};
 use crate::nd::Nd;
 
 /// What each block has beside its scale.
@@ -179,6 +179,25 @@ fn check_linear(
     let (y, weights) = layer.linear(layer.x, kind, columns);
     layer.check(&[y], rows, configs, |x| vec![x.matmul(&weights)]);
     layer
+}
+
+/// Checks few rows and many on `venue`, and says whether few take its matrix unit.
+pub fn check_decoding(venue: &Venue) -> bool {
+    let uses_unit = [Q4, Kind::Floats].map(|kind| {
+        let mut layer = Layer::new(F16, 352);
+        let (y, weights) = layer.linear(layer.x, kind, 40);
+        layer.graph.output(y);
+        let example = |rows| {
+            let x = rounded(&Nd::random(&[rows, 352], 99), F16);
+            (vec![x.clone()], vec![x.matmul(&weights)])
+        };
+        check_at(venue, 0, &layer.graph, &[1, 11, 70].map(example));
+        venue.uses_a_unit(&layer.graph, &[1])
+    });
+    uses_unit
+        .into_iter()
+        .all_equal_value()
+        .expect("both kinds of weights take the unit, or neither")
 }
 
 #[test]

@@ -233,6 +233,7 @@ impl<'k> Replay<'k> {
             Op::Unary(op, a) => cast(self.unary(op, wide(a)), ty.dtype),
             Op::Binary(op, a, b) => cast(self.binary(op, wide(a), wide(b)), ty.dtype),
             Op::MulAdd(a, b, c) => cast(wide(a).mul_add(wide(b), wide(c)), ty.dtype),
+            Op::MulAddPairs(DType::F16, _) if self.target.computes_halves() => k.define(ty, op),
             Op::MulAddPairs(dtype, words) if !self.target.paired_halves => {
                 float::mul_add_pairs(dtype, words.map(|word| k.value(word)))
             }

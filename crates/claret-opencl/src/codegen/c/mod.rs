@@ -6,6 +6,7 @@
 mod arithmetic;
 mod cast;
 mod inline_ptx;
+mod matrix;
 mod memory;
 mod spelling;
 mod sub_groups;
@@ -30,14 +31,15 @@ pub fn legal(kernel: &Kernel, target: &Target) -> Kernel {
     legalize(kernel, &target)
 }
 
-/// Whether `kernel` is free of matrix instructions, which legalisation does not replace.
+/// Whether OpenCL C can say `kernel`'s matrix instructions, which legalisation does not replace.
 pub(super) fn is_printable(kernel: &Kernel) -> bool {
     let mut printable = true;
     walk(&kernel.body, &mut |stmt| {
-        printable &= !matches!(
-            stmt,
-            Stmt::LoadMatrix { .. } | Stmt::Mma(_) | Stmt::WarpGroupMma(_) | Stmt::Panel(_)
-        );
+        printable &= match stmt {
+            Stmt::Mma(mma) => matrix::can_spell(mma.unit),
+            Stmt::LoadMatrix { .. } | Stmt::WarpGroupMma(_) | Stmt::Panel(_) => false,
+            _ => true,
+        };
     });
     printable
 }
@@ -45,7 +47,8 @@ pub(super) fn is_printable(kernel: &Kernel) -> bool {
 /// One self-contained program that has a function for each of `kernels`.
 ///
 /// # Panics
-/// If a kernel is not [legal] for a target that `dialect` can serve, or has matrix instructions.
+/// If a kernel is not [legal] for a target that `dialect` can serve, or has NVIDIA's matrix
+/// instructions.
 pub fn print(kernels: &[&Kernel], dialect: Dialect) -> String {
     let mut preamble = BTreeSet::from(["#pragma OPENCL FP_CONTRACT OFF".to_owned()]);
     let mut function = |kernel| Printer::new(kernel, dialect, &mut preamble).function();
@@ -57,6 +60,14 @@ pub fn print(kernels: &[&Kernel], dialect: Dialect) -> String {
 pub(super) fn extension_named_by(line: &str) -> Option<&str> {
     let rest = line.strip_prefix(PRAGMA).or_else(|| line.strip_prefix(NEEDS))?;
     rest.split(' ').next()
+}
+
+/// Whether a loop with this `body` gains nothing by being unrolled.
+fn is_long(body: &[Stmt]) -> bool {
+    const MANY_STATEMENTS: usize = 64;
+    let mut count = 0;
+    walk(body, &mut |_| count += 1);
+    count >= MANY_STATEMENTS
 }
 
 const PRAGMA: &str = "#pragma OPENCL EXTENSION ";
@@ -176,6 +187,9 @@ impl<'a> Printer<'a> {
             Stmt::For { counter, start, end, step, ref body } => {
                 let ty = type_name(self.ty(counter));
                 let [i, start, end, step] = [counter, start, end, step].map(|id| self.value(id));
+                if self.dialect.rolled_loops && is_long(body) {
+                    self.line("#pragma unroll 1");
+                }
                 self.line(format!("for ({ty} {i} = {start}; {i} < {end}; {i} += {step}) {{"));
                 self.nested(body);
                 self.line("}");
@@ -188,11 +202,11 @@ impl<'a> Printer<'a> {
                 self.line("}");
             }
             Stmt::Barrier => self.line(format!("barrier({});", self.fences)),
+            Stmt::Mma(ref mma) => self.mma(mma),
             Stmt::AsyncCopy { .. }
             | Stmt::AsyncCommit
             | Stmt::AsyncWait(_)
             | Stmt::LoadMatrix { .. }
-            | Stmt::Mma(_)
             | Stmt::WarpGroupMma(_)
             | Stmt::WarpGroupMmaWait(_)
             | Stmt::Panel(_) => panic!("OpenCL C cannot say `{stmt}`"),
@@ -211,7 +225,7 @@ impl<'a> Printer<'a> {
             Op::Binary(op, a, b) => self.binary(op, a, b),
             Op::Index(op, a, b) => self.index(op, a, b),
             Op::MulAdd(a, b, c) => self.mul_add(ty, [a, b, c]),
-            Op::MulAddPairs(..) => unreachable!("legalisation takes pairs apart"),
+            Op::MulAddPairs(_, words) => self.mul_add_pairs(words),
             Op::Select { condition, then, otherwise } => self.select(condition, then, otherwise),
             Op::Cast(a) => self.cast(a, ty),
             Op::Bitcast(a) => format!("as_{name}({})", self.value(a)),

@@ -1,14 +1,15 @@
-//! Shuffles and reductions through Khronos's extensions or Intel's.
+//! Shuffles and reductions through Khronos's extensions, Intel's, or AMD's built-ins.
 
-use claret_kernel::BinaryOp;
 use claret_kernel::ir::{Op, Stmt, ValueId, walk};
+use claret_kernel::{BinaryOp, MatrixUnit};
 
 use super::{Language, Printer, SubGroups};
 
 impl Printer<'_> {
     pub(super) fn require_sub_group_size(&mut self) {
         let Some(size) = self.dialect.sub_group_size else { return };
-        let mut needed = false;
+        let is_xmx = |unit: &MatrixUnit| unit.name.starts_with("xmx");
+        let mut needed = self.kernel.matrix_units().iter().any(is_xmx);
         walk(&self.kernel.body, &mut |stmt| {
             needed |= matches!(stmt, Stmt::Let(_, Op::Shuffle { .. } | Op::Reduce { .. }));
         });
@@ -35,18 +36,31 @@ impl Printer<'_> {
         lane: ValueId,
         width: u32,
     ) -> String {
-        self.enable_sub_groups();
+        let value = self.value(value);
+        let lane = self.value(lane);
+        let last = width - 1;
         let function = match owner {
+            SubGroups::Amd => {
+                self.define_wave_shuffle();
+                return format!("wave_shuffle({value}, {lane}, {last}u)");
+            }
             SubGroups::Intel => "intel_sub_group_shuffle",
             SubGroups::Khronos => {
                 self.rely_on("cl_khr_subgroup_shuffle");
                 "sub_group_shuffle"
             }
         };
-        let value = self.value(value);
-        let lane = self.value(lane);
-        let last = width - 1;
+        self.enable_sub_groups();
         format!("{function}({value}, (get_sub_group_local_id() & ~{last}u) | ({lane} & {last}u))")
+    }
+
+    /// `mbcnt` counts the lanes below this one, and `ds_bpermute` takes a lane's number in bytes.
+    fn define_wave_shuffle(&mut self) {
+        let body = [
+            "uint own = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0u));",
+            "return __builtin_amdgcn_ds_bpermute(((own & ~last) | (lane & last)) << 2, value);",
+        ];
+        self.helper("uint wave_shuffle(uint value, uint lane, uint last)", &body);
     }
 
     pub(super) fn sub_group_reduce(&mut self, op: BinaryOp, value: ValueId) -> String {

@@ -76,10 +76,11 @@ pub(super) fn follower() -> Kernel {
 }
 
 /// No specification says that neighbouring work-items share a sub-group.
-pub(super) fn sub_groups() -> Kernel {
-    probe("probe_sub_groups", |input, item| {
+pub(super) fn sub_groups(width: u32) -> Kernel {
+    let items = width.max(ITEMS);
+    probe_with(items, "probe_sub_groups", |input, item| {
         let own = input.at(item).load();
-        let sum = own.reduce(BinaryOp::Add, ITEMS).eq(f64::from(ITEMS * (ITEMS - 1) / 2));
+        let sum = own.reduce(BinaryOp::Add, items).eq(f64::from(items * (items - 1) / 2));
         sum & own.shuffle(item ^ 5, 8).eq((item ^ 5).cast(F32))
     })
 }

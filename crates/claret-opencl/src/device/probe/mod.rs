@@ -4,13 +4,13 @@ mod kernels;
 mod matrices;
 
 use claret_kernel::DType::U32;
-use claret_kernel::{Kernel, Scalar};
+use claret_kernel::{Kernel, MatrixUnit, Scalar};
 
 use self::kernels::{
     GRID, async_copy, counting, follower, grid_positions, local_memory, scalar_instructions,
     sub_groups,
 };
-use self::matrices::{load_matrix, matrix_product, warp_group_product};
+use self::matrices::{TEAMS, load_matrix, matrix_product, warp_group_product};
 use crate::driver::Assembler;
 use crate::{Buffer, Context, Queue, Result};
 
@@ -32,7 +32,8 @@ impl From<Kernel> for Probe {
 /// Takes from the context's device each undocumented capability that fails its probe.
 pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
     check_ptx(context)?;
-    if context.device.dialect.sub_groups.is_some() && !passes(context, sub_groups())? {
+    let width = context.target().shuffle_width.unwrap_or(1);
+    if context.device.dialect.sub_groups.is_some() && !passes(context, sub_groups(width))? {
         context.device.target.shuffle_width = None;
     }
     check_matrix_units(context)?;
@@ -74,7 +75,7 @@ fn check_ptx(context: &mut Context) -> Result<()> {
     target.warp_group_mma = false;
     target.paired_halves = false;
     target.persistent_items = None;
-    target.matrix_units.clear();
+    target.matrix_units.retain(|unit| !MatrixUnit::NVIDIA.contains(unit));
     Ok(())
 }
 
@@ -83,7 +84,8 @@ fn check_matrix_units(context: &mut Context) -> Result<()> {
         context.device.target.load_matrix = false;
     }
     for unit in context.target().matrix_units.clone() {
-        let mut is_usable = passes(context, matrix_product(unit))?;
+        let fits = TEAMS * unit.lanes() <= context.target().max_group_size;
+        let mut is_usable = fits && passes(context, matrix_product(unit))?;
         let has_warp_groups = context.target().warp_group_mma && unit.warp_group_rate.is_some();
         if is_usable && has_warp_groups && !passes(context, warp_group_product(unit))? {
             // Drivers from before 2024 refuse only the form whose operands differ in type.
@@ -190,16 +192,18 @@ mod tests {
     #[test]
     fn probes_pass_on_an_emulated_gpu() {
         let host = Host::new(None).unwrap();
-        let target = Target::tensor_core_gpu();
+        let mut target = Target::tensor_core_gpu();
+        target.matrix_units.extend(MatrixUnit::IN_OPENCL_C);
         let others = [
             scalar_instructions(),
-            sub_groups(),
+            sub_groups(8),
+            sub_groups(64),
             async_copy(),
             load_matrix(),
             local_memory(target.local_memory),
         ];
-        let units = target.matrix_units.iter();
-        let products = units.flat_map(|&unit| [matrix_product(unit), warp_group_product(unit)]);
+        let products = target.matrix_units.iter().copied().map(matrix_product);
+        let products = products.chain(MatrixUnit::NVIDIA.iter().copied().map(warp_group_product));
         let in_one_group = products.chain(others).map(|probe| (probe, [1; 3]));
         for (probe, grid) in in_one_group.chain([(grid_positions(), GRID)]) {
             verify(&probe, &target).unwrap();

@@ -26,9 +26,12 @@ macro_rules! built_in {
 }
 
 const BUILT_IN: &[(&str, &str)] = built_in![
-    "adreno-650" "amd-clover-cl11" "amd-gfx1100-rocm" "apple-m1" "intel-igpu-46d1" "mali-g52"
-    "mali-g610" "mali-g925" "nvidia-h100" "nvidia-rtx3090" "opencl-1.0" "phytium-ftg340"
-    "powervr-ge8320" "rusticl-freedreno-a690" "rusticl-radeonsi-navi22" "videocore4-vc4cl"
+    "adreno-650" "adreno-830" "amd-clover-cl11" "amd-gfx1030-rocm" "amd-gfx1100-rocm"
+    "amd-gfx1150-apu" "amd-gfx1201-rocm" "amd-gfx942-rocm" "apple-m1" "intel-arc-a770"
+    "intel-arc-b580" "intel-igpu-46d1" "intel-lunar-lake" "mali-g52" "mali-g610" "mali-g720"
+    "mali-g925" "nvidia-h100" "nvidia-rtx3090" "nvidia-rtx4090" "nvidia-rtx5090" "opencl-1.0"
+    "phytium-ftg340" "powervr-ge8320" "rusticl-freedreno-a690" "rusticl-radeonsi-navi22"
+    "videocore4-vc4cl"
 ];
 
 /// The facts about an OpenCL device, which need not be present.
@@ -49,6 +52,9 @@ pub struct Profile {
     /// Whether the device may have more extensions than are listed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) partial_extensions: bool,
+    /// Whether it was written from what is published, and not saved from a device.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) unconfirmed: bool,
     properties: BTreeMap<String, Value>,
 }
 
@@ -59,6 +65,7 @@ impl Profile {
             name: None,
             description: None,
             partial_extensions: false,
+            unconfirmed: false,
             properties: properties.map(|(property, value)| (property.name.into(), value)).collect(),
         }
     }

@@ -27,6 +27,8 @@ pub(super) struct SecondProduct {
     instructions: u32,
     /// For each element of `A`, which of the work-item's sums it is.
     sources: Vec<usize>,
+    /// The bit of a lane's number across which two work-items swap their sums, if each needs both's.
+    swapped_bit: Option<usize>,
     /// The layout of `B`, with its columns numbered as the sums' are.
     right: Fragment,
     /// Whether `LoadMatrix` reads the values.
@@ -40,8 +42,13 @@ impl SecondProduct {
             return None;
         }
         let instructions = keys / unit.depth();
-        let sums = unit.c.side_by_side(keys / unit.columns());
+        let mut sums = unit.c.side_by_side(keys / unit.columns());
         let left = unit.a.side_by_side(instructions);
+        let swapped_bit = left.lane.iter().position(|&bit| bit == Bit::Copy);
+        if let Some(place) = swapped_bit {
+            let bit = std::mem::replace(&mut sums.lane.to_mut()[place], Bit::Copy);
+            sums.element.to_mut().push(bit);
+        }
         if sums.element.len() != left.element.len() {
             return None;
         }
@@ -78,6 +85,7 @@ impl SecondProduct {
             form,
             instructions,
             sources: (0..left.elements()).map(source).collect(),
+            swapped_bit,
             is_transposing: target.load_matrix
                 && unit.b_type.is_half()
                 && unit.b_registers() == 2
@@ -104,8 +112,22 @@ impl SecondProduct {
         !self.is_transposing
     }
 
+    /// The work-item's `weights`, or those of the lower and then the upper of two that swap them.
+    fn with_partners<'k>(&self, e: &Emitter<'k>, weights: &[Value<'k>]) -> Vec<Value<'k>> {
+        let Some(bit) = self.swapped_bit else { return weights.into() };
+        let lane = e.k.local_id(0) & i64::from(self.unit.lanes() - 1);
+        let is_lower = (lane & (1_i64 << bit)).eq(0);
+        let in_order = |&own: &Value<'k>| {
+            let other = own.shuffle(lane ^ (1_i64 << bit), self.unit.lanes());
+            (is_lower.select(own, other), is_lower.select(other, own))
+        };
+        let (lower, upper): (Vec<_>, Vec<_>) = weights.iter().map(in_order).unzip();
+        [lower, upper].concat()
+    }
+
     /// The left operand, given a weight for each of the work-item's sums.
     pub fn left<'k>(&self, e: &Emitter<'k>, weights: &[Value<'k>]) -> Parts<'k> {
+        let weights = self.with_partners(e, weights);
         let elements = self.sources.iter().map(|&at| weights[at].cast(self.unit.a_type));
         Parts::new(e.k.registers(&elements.collect_vec()), self.unit, self.form)
     }

@@ -19,7 +19,7 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
     let problem = Problem { k: problem.k.next_multiple_of(depth.into()), ..problem };
     let mut options = match atom.unit() {
         None => sliced(atom, fma_splits(), Instruction::Atom, target, problem),
-        Some(_) => sliced(atom, unit_splits(atom), Instruction::Atom, target, problem),
+        Some(_) => sliced(atom, unit_splits(atom, target), Instruction::Atom, target, problem),
     };
     if let Some(unit) = atom.unit() {
         if target.warp_group_mma && unit.warp_group_rate.is_some() {
@@ -60,11 +60,19 @@ fn has_registers(atom: Atom, split: &Split) -> bool {
     split.atoms.count() * atom.sums() * copies <= MOST_SUM_REGISTERS
 }
 
-fn unit_splits(atom: Atom) -> Vec<Split> {
-    let teams = iproduct!([4, 2, 1], [1, 2, 4], [1, 2, 4, 8]).map(<[u32; 3]>::from);
-    let atoms = [[4, 8], [4, 4], [2, 4], [2, 2], [1, 4], [1, 2]];
-    let splits = iproduct!(teams, atoms).map(|(teams, atoms)| Split::new(teams, atoms));
-    splits.filter(|it| matches!(it.teams.volume(), 4 | 8) && has_registers(atom, it)).collect()
+fn unit_splits(atom: Atom, target: &Target) -> Vec<Split> {
+    let is_narrow = atom.lanes() < 32;
+    let rows = [4, 2, 1].into_iter().chain(is_narrow.then_some(8));
+    let teams = iproduct!(rows, [1, 2, 4], [1, 2, 4, 8]).map(<[u32; 3]>::from);
+    let mut atoms = vec![[4, 8], [4, 4], [2, 4], [2, 2], [1, 4], [1, 2]];
+    if target.item_registers.is_some() {
+        atoms.extend([[4, 2], [2, 1], [1, 1]]);
+    }
+    let least_threads = if is_narrow { 64 } else { 128 };
+    let suits = |split: &Split| {
+        (least_threads..=256).contains(&split.threads(atom)) && has_registers(atom, split)
+    };
+    iproduct!(teams, atoms).map(|(teams, atoms)| Split::new(teams, atoms)).filter(suits).collect()
 }
 
 /// The stages that a pipeline of at most `most` needs, for slices of `depth`.
@@ -82,7 +90,9 @@ fn sliced(
 ) -> Vec<Tiling> {
     let stages: &[u32] = if target.async_copy { &[3, 4, 6] } else { &[2] };
     // Rows shorter than this waste bandwidth, unless the sum itself is as short.
-    let line = if atom == Atom::Fma { 16 } else { LINE_BYTES / atom.operand_bytes() };
+    // With no async copies they pass through registers, which whole lines would crowd.
+    let is_copied = atom != Atom::Fma && target.async_copy;
+    let line = if is_copied { LINE_BYTES } else { LINE_BYTES / 2 } / atom.operand_bytes();
     let tiling = |(split, steps, &stages): (Split, u32, &u32)| {
         let depth = split.tile(atom).depth * steps;
         let is_too_deep = steps > 1 && u64::from(depth / 2) >= problem.k;
@@ -109,6 +119,25 @@ fn warp_group_tilings(
         Tiling { split, depth, stages, instruction: Instruction::WarpGroup }
     };
     iproduct!(splits.filter(|it| has_registers(atom, it)), [3, 4, 5, 6]).map(tiling).collect()
+}
+
+/// An estimate of the most registers that a work-item needs at once, with no async copies.
+pub(super) fn live_registers(layout: Layout, problem: Problem) -> u32 {
+    /// Positions and counters.
+    const FIXED: u32 = 16;
+    /// A vector that is on its way to local memory, with its addresses.
+    const FETCHED_VECTOR: u32 = 8;
+
+    let Split { atoms, .. } = layout.tiling.split;
+    let is_blocked = layout.atom.sum_type().is_float()
+        && problem.k.div_ceil(layout.tiling.depth.into()) > layout.longest_chain();
+    let sums = atoms.count() * layout.atom.sums() * if is_blocked { 2 } else { 1 };
+    let fetched = layout.slice_bytes().div_ceil(VECTOR_BYTES * layout.threads());
+    let operands = match layout.atom.unit() {
+        Some(unit) => 2 * (unit.a_registers() + atoms.across * unit.b_registers()),
+        None => layout.atom.shape().depth * (atoms.down.min(atoms.across) + 1),
+    };
+    FIXED + sums + fetched * FETCHED_VECTOR + operands
 }
 
 /// What a work-item's inner loop is like.

@@ -21,7 +21,7 @@ use itertools::Itertools;
 use self::block::Block;
 use self::epilogue::Epilogue;
 use self::tiling::{Layout, Problem, Tiling};
-use super::template::{Cost, Template, overloads};
+use super::template::{Cost, Template, overloads, spill_factor};
 use crate::emit::{Emitter, Summation};
 use crate::task::atom::Atom;
 use crate::task::sizes::Sizes;
@@ -81,9 +81,11 @@ impl<'a> Template<'a> for Gemm<'a> {
         if layout.atom.is_single_item() {
             return cpu_configs::cycles(self.contraction, layout, self.target, problem).into();
         }
+        let registers = gpu_configs::live_registers(layout, problem);
         Cost {
             spills: overloads(self.target, layout.threads(), tiling.split.atoms.count()),
-            time: gpu_configs::cycles(layout, self.target, problem),
+            time: gpu_configs::cycles(layout, self.target, problem)
+                * spill_factor(self.target, layout.atom.unit(), registers),
         }
     }
 

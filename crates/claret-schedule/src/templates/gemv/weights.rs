@@ -68,7 +68,7 @@ impl Weights {
             }),
             Right::Packed(tensor, Packing::Rows { dtype, .. }) if dtype.is_float() => {
                 Some(match contraction.atom {
-                    Atom::Mma(unit, Form::Whole) if dtype.is_half() => {
+                    Atom::Mma(unit, Form::Whole) if dtype.is_half() && !unit.repeats_a() => {
                         Self::rows_for_unit(tensor, unit)
                     }
                     _ => Self::plain_rows(tensor, dtype),

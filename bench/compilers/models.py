@@ -1,0 +1,103 @@
+"""The models whose kernels are compiled."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from bench.common.files import replacing
+from bench.decoders import llama
+from bench.decoders.graph import Graph
+from bench.decoders.shapes import SHAPES, Decoder, Shape
+from bench.models import cache as model_cache
+from bench.models.cases import Case, applies
+from bench.models.rows import Row
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and the arguments that `claret emit` takes for it."""
+
+    title: str
+    arguments: list[str]
+    narrow_operands: str | None
+    """`f16` or `int8`, if its products should go to a unit that takes those."""
+
+
+def rows(chosen: list[Row], cache: Path, jobs: int) -> list[Subject]:
+    """Each of the benchmark's models at both precisions, and as a file of bytes."""
+    variants = ("f32", "f16", "int8-qdq", "int8-dynamic")
+    cases = [
+        Case(row, variant, cache, "torchscript")
+        for row in chosen
+        for variant in variants
+        if applies(variant, row.model)
+    ]
+    return [
+        Subject(
+            f"{case.row.title}, {case.variant}",
+            [str(case.onnx), "--input", str(case.inputs), "--precision", case.precision],
+            None if case.variant == "f32" else case.variant.partition("-")[0],
+        )
+        for case in model_cache.fill(cases, jobs)
+    ]
+
+
+class OneLayer(Decoder):
+    """Further layers and words would add no kernel."""
+
+    @property
+    def shape(self) -> Shape:
+        return dataclasses.replace(SHAPES["1b"], layers=1, vocabulary=8192)
+
+
+def decoders(cache: Path) -> list[Subject]:
+    """A 4-bit decoder with each type of activations, for a prompt and for a token."""
+    subjects = []
+    for format_name in ("q4", "q4f16"):
+        decoder = OneLayer("one-layer", format_name, cache)
+        if not decoder.onnx.exists():
+            llama.write(decoder)
+        for step, past, new in (("prompt", 1, 256), ("token", 511, 1)):
+            sizes = {"batch_size": 1, "sequence_length": new}
+            sizes |= {"past_sequence_length": past, "total_sequence_length": past + new}
+            dims = [f"--dim={name}={size}" for name, size in sizes.items()]
+            operands = "f16" if (format_name, step) == ("q4f16", "prompt") else None
+            title = f"Decoder, {format_name}, {step}"
+            subjects.append(Subject(title, [str(decoder.onnx), *dims], operands))
+    return subjects
+
+
+def sampler(cache: Path) -> list[Subject]:
+    """One layer of each main kind, which needs no framework to make."""
+    file = cache / "sampler" / "model.onnx"
+    if not file.exists():
+        with replacing(file) as path, file.with_suffix(".data").open("wb") as data:
+            onnx.save(_sampler(Graph(data)), path)
+    return [Subject("Sampler, f16", [str(file), "--precision", "f16"], "f16")]
+
+
+def _sampler(graph: Graph) -> onnx.ModelProto:
+    random = np.random.default_rng(0)
+
+    def given(*shape: int, element: int = TensorProto.FLOAT) -> str:
+        name = f"input{len(graph.proto.input)}"
+        graph.proto.input.append(helper.make_tensor_value_info(name, element, shape))
+        return name
+
+    def floats(*shape: int) -> str:
+        return graph.constant(random.standard_normal(shape, np.float32))
+
+    codes = graph.constant(random.integers(-128, 128, (768, 768), np.int8))
+    scores = graph.apply("MatMul", given(12, 128, 64), given(12, 64, 128))
+    outputs = [
+        graph.apply("Conv", given(8, 128, 28, 28), floats(128, 128, 3, 3), pads=[1] * 4),
+        graph.apply("MatMul", given(1, 2048), floats(2048, 1000)),
+        graph.apply("MatMul", graph.apply("Softmax", scores), given(12, 128, 64)),
+        graph.apply("MatMulInteger", given(512, 768, element=TensorProto.UINT8), codes),
+    ]
+    graph.proto.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    return graph.model()

@@ -1,0 +1,190 @@
+"""Each vendor's compiler: how to get it, how to run it, and how to read what it says."""
+
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from bench.common.errors import BenchError
+from bench.common.files import ROOT
+from bench.compilers import opencl
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What became of one kernel."""
+
+    registers: int
+    spilled: int
+    """Bytes of scratch memory, or on Mesa the instructions that store there."""
+    occupancy: int
+    """Waves that a SIMD holds at once, or on Intel the lanes of one."""
+    uses_unit: bool
+    """Whether it has a matrix or dot-product instruction."""
+
+
+@dataclass(frozen=True)
+class Job:
+    files: list[Path]
+    language: str
+    tools: Path
+    """Where compilers are kept once they are fetched."""
+    processes: int
+
+
+class Compiler(Protocol):
+    def compile(self, job: Job) -> list[Compiled]: ...
+
+
+def output_of(*command: str | Path, variables: dict[str, str] | None = None) -> str:
+    """All that a command prints."""
+    result = subprocess.run(
+        command,
+        env=os.environ | (variables or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    if result.returncode:
+        raise BenchError(f"`{' '.join(map(str, command))}` failed:\n{result.stdout[-3000:]}")
+    return result.stdout
+
+
+def _number(pattern: str, text: str, default: int | None = None) -> int:
+    """The number in the last match."""
+    found = re.findall(pattern, text)
+    if found:
+        return int(found[-1])
+    if default is None:
+        raise BenchError(f"the compiler's output has nothing like {pattern!r}")
+    return default
+
+
+def _from_sid(job: Job, name: str, architecture: str, packages: str) -> Path:
+    """The folder of these packages of Debian's unstable suite."""
+    folder = job.tools / name
+    if not (folder / "run").exists():
+        output_of(ROOT / "scripts/unpack-debian", "sid", architecture, folder, *packages.split())
+    return folder
+
+
+@dataclass(frozen=True)
+class Amd:
+    """Clang with ROCm's device libraries, as AMD's driver has it."""
+
+    architecture: str
+
+    def compile(self, job: Job) -> list[Compiled]:
+        folder = job.tools / "rocm"
+        if not folder.exists():
+            create = ["micromamba", "create", "--yes", "--no-deps", "--channel", "conda-forge"]
+            output_of(*create, "--prefix", str(folder), "rocm-device-libs=6.4.3")
+        clang = [
+            *("clang-19", "-x", "cl", "-target", "amdgcn-amd-amdhsa", "-O3", "-S", "-w"),
+            f"-mcpu={self.architecture}",
+            f"-cl-std={job.language}",
+            f"--rocm-device-lib-path={folder}/lib/amdgcn/bitcode",
+            "-cl-fp32-correctly-rounded-divide-sqrt",
+        ]
+
+        def compile_one(file: Path) -> Compiled:
+            output_of(*clang, file, "-o", file.with_suffix(".s"))
+            listing = file.with_suffix(".s").read_text()
+            return Compiled(
+                registers=_number(r"; (?:Total)?NumVgprs: (\d+)", listing),
+                spilled=_number(r"; ScratchSize: (\d+)", listing),
+                occupancy=_number(r"; Occupancy: (\d+)", listing),
+                uses_unit=bool(re.search(r"\bv_(wmma|mfma|dot)", listing)),
+            )
+
+        with ThreadPoolExecutor(job.processes) as pool:
+            return list(pool.map(compile_one, job.files))
+
+
+@dataclass(frozen=True)
+class Intel:
+    """The offline compiler of Intel's driver."""
+
+    device: str
+
+    def compile(self, job: Job) -> list[Compiled]:
+        folder = _from_sid(job, "intel", "amd64", "intel-ocloc libigc2 libigdfcl2")
+        ocloc = [folder / "run", max((folder / "usr/bin").glob("ocloc-*"))]
+
+        def compile_one(file: Path) -> Compiled:
+            dump = file.with_suffix("")
+            output_of(
+                *(*ocloc, "compile", "-file", file, "-device", self.device),
+                *("-options", f"-w -cl-std={job.language}"),
+                *("-out_dir", dump, "-output", "kernel", "-output_no_suffix"),
+            )
+            output_of(*ocloc, "disasm", "-file", dump / "kernel.bin", "-dump", dump)
+            facts = (dump / ".ze_info").read_text()
+            listing = (dump / f".text.{file.stem}.asm").read_text()
+            return Compiled(
+                registers=_number(r"grf_count: +(\d+)", facts),
+                spilled=_number(r"spill_size: +(\d+)", facts, default=0),
+                occupancy=_number(r"simd_size: +(\d+)", facts),
+                uses_unit=bool(re.search(r"\b(dpas|dp4a)", listing)),
+            )
+
+        with ThreadPoolExecutor(job.processes) as pool:
+            return list(pool.map(compile_one, job.files))
+
+
+def _mesa_output(job: Job, architecture: str, driver: str, variables: dict[str, str]) -> list[str]:
+    """What Rusticl prints for each kernel, over a shim that stands in for the GPU."""
+    packages = "mesa-opencl-icd mesa-drm-shim ocl-icd-libopencl1 python3-minimal libpython3-stdlib"
+    folder = _from_sid(job, f"mesa-{architecture}", architecture, packages)
+    variables = variables | {
+        "RUSTICL_ENABLE": driver,
+        "PRELOAD": f"lib{driver}_noop_drm_shim.so",
+        "OCL_ICD_VENDORS": str(folder / "etc/OpenCL/vendors"),
+        "MESA_SHADER_CACHE_DISABLE": "true",
+    }
+    python = [folder / "run", Path("/usr/bin/python3"), Path(opencl.__file__)]
+    text = output_of(*python, f"-cl-std={job.language}", *job.files, variables=variables)
+    listings = text.split(opencl.SEPARATOR)[1:]
+    for file, listing in zip(job.files, listings, strict=True):
+        file.with_suffix(".s").write_text(listing)
+    return listings
+
+
+@dataclass(frozen=True)
+class Adreno:
+    """Mesa's compiler, which is not Qualcomm's."""
+
+    gpu: str
+
+    def compile(self, job: Job) -> list[Compiled]:
+        def read(text: str) -> Compiled:
+            # Rusticl builds two versions of a kernel, and the second is the one that it runs.
+            listing = text.rpartition("Native code")[2]
+            return Compiled(
+                registers=4 * _number(r"(\d+) full", listing),
+                spilled=len(re.findall(r"\bstp\.", listing)),
+                occupancy=_number(r"(\d+) max_waves", listing),
+                uses_unit=bool(re.search(r"\bdp[24]acc", listing)),
+            )
+
+        variables = {"FD_GPU_ID": self.gpu, "IR3_SHADER_DEBUG": "disasm"}
+        return list(map(read, _mesa_output(job, "amd64", "freedreno", variables)))
+
+
+# For each built-in profile that has one.
+COMPILERS: dict[str, Compiler] = {
+    "amd-gfx1030-rocm": Amd("gfx1030"),
+    "amd-gfx1100-rocm": Amd("gfx1100"),
+    "amd-gfx1150-apu": Amd("gfx1150"),
+    "amd-gfx1201-rocm": Amd("gfx1201"),
+    "amd-gfx942-rocm": Amd("gfx942"),
+    "intel-igpu-46d1": Intel("adl-n"),
+    "intel-arc-a770": Intel("dg2-g10"),
+    "intel-arc-b580": Intel("bmg-g21"),
+    "intel-lunar-lake": Intel("lnl-m"),
+    "rusticl-freedreno-a690": Adreno("660"),
+}

@@ -1,0 +1,73 @@
+//! What AMD's, Intel's, Arm's and Qualcomm's GPUs can do beyond OpenCL's core.
+
+use claret_kernel::{DeviceClass, MatrixUnit};
+
+use super::Capabilities;
+use super::profile::properties::NAME;
+use super::sub_groups::{add_sub_groups, narrowest_intel_size, xmx_size};
+use crate::{Profile, SubGroups};
+
+pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
+    add_sub_groups(device, profile);
+    if device.target.class == DeviceClass::Cpu {
+        return;
+    }
+    device.dialect.rolled_loops = profile.item_registers().is_some();
+    device.target.item_registers = profile.item_registers();
+    device.target.matrix_units = extension_units(profile);
+    if let Some(architecture) = amd_architecture(profile) {
+        add_amd(device, architecture);
+    }
+    // A product of bytes has no other config to fall back on, and a unit's smallest needs this much.
+    if device.target.local_memory < 16 << 10 || device.target.max_group_size < 128 {
+        device.target.matrix_units.clear();
+    }
+    if let Some(size) = narrowest_intel_size(profile) {
+        // Intel counts vector engines. A work-group runs on a core, which has several.
+        let engines = if size >= 16 { 8 } else { 16 };
+        device.target.compute_units = device.target.compute_units.div_ceil(engines);
+    }
+}
+
+/// The best instructions that the device's extensions offer.
+fn extension_units(profile: &Profile) -> Vec<MatrixUnit> {
+    match xmx_size(profile) {
+        Some(8) => return vec![MatrixUnit::XMX8_F16, MatrixUnit::XMX8_BYTES],
+        Some(16) => return vec![MatrixUnit::XMX16_F16, MatrixUnit::XMX16_BYTES],
+        _ => {}
+    }
+    // A later one serves if an earlier one fails its probe.
+    let offers = [
+        ("cl_arm_matrix_multiply", MatrixUnit::MMUL_F16),
+        ("cl_arm_matrix_multiply", MatrixUnit::MMUL_BYTES),
+        ("cl_khr_integer_dot_product", MatrixUnit::KHR_DOT_BYTES),
+        ("cl_arm_integer_dot_product_accumulate_int8", MatrixUnit::ARM_DOT_BYTES),
+        ("cl_qcom_dot_product8", MatrixUnit::QCOM_DOT_BYTES),
+    ];
+    offers.into_iter().filter(|(name, _)| profile.lists(name)).map(|(_, unit)| unit).collect()
+}
+
+/// Under AMD's own driver, the number in a name such as `gfx90a:xnack-`. Its digits are hexadecimal.
+fn amd_architecture(profile: &Profile) -> Option<u32> {
+    let digits = profile.text(NAME)?.strip_prefix("gfx")?.split(':').next()?;
+    u32::from_str_radix(digits, 16).ok().filter(|_| profile.lists("cl_amd_device_attribute_query"))
+}
+
+/// That driver's compiler is clang, whose built-ins no extension names.
+fn add_amd(device: &mut Capabilities, architecture: u32) {
+    let Capabilities { target, dialect, .. } = device;
+    dialect.sub_groups = Some(SubGroups::Amd);
+    target.shuffle_width = Some(if architecture >= 0x1000 { 32 } else { 64 });
+    target.whole_sub_groups = false;
+    let units = match architecture {
+        0x906 | 0x1011 | 0x1012 | 0x1030..=0x103f => {
+            [MatrixUnit::AMD_DOT_F16, MatrixUnit::AMD_DOT_BYTES]
+        }
+        0x908 | 0x90a => [MatrixUnit::MFMA_F16, MatrixUnit::MFMA_BYTES_K16],
+        0x942 | 0x950 => [MatrixUnit::MFMA_F16, MatrixUnit::MFMA_BYTES_K32],
+        0x1100..=0x115f => [MatrixUnit::WMMA11_F16, MatrixUnit::WMMA11_BYTES],
+        0x1200..=0x120f => [MatrixUnit::WMMA12_F16, MatrixUnit::WMMA12_BYTES],
+        _ => return,
+    };
+    target.matrix_units = units.into();
+}
