@@ -20,6 +20,7 @@ pub use ir::builder::Builder;
 pub use ir::storage::{Buffer, Place, Variable};
 pub use ir::summation::{BLOCK_TERMS, BlockedSum, Compensated};
 pub use ir::value::{Operand, Value};
+pub use passes::first_group::with_first_group;
 pub use passes::images::in_images;
 pub use passes::imitate::imitate;
 pub use passes::legalize::{Workaround, legalize, workarounds};

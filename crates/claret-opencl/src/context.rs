@@ -10,7 +10,7 @@ use lru::LruCache;
 use crate::cache::Cache;
 use crate::device::probe;
 use crate::driver::{Assembler, RawContext};
-use crate::{Buffer, Device, Error, Program, Queue, Result, Staging, Turn};
+use crate::{Buffer, Device, Error, Program, Queue, Recorder, Result, Staging, Turn};
 
 /// How many built kernels a context keeps for later callers.
 const KEPT: NonZeroUsize = NonZeroUsize::new(512).unwrap();
@@ -23,6 +23,7 @@ pub struct Context {
     pub(crate) cache: Cache,
     /// What turns PTX into cubins, if the driver has that and takes them.
     pub(crate) assembler: Option<Assembler>,
+    pub(crate) recorder: Option<Recorder>,
     /// The kernels that were asked for most recently.
     pub(crate) programs: Mutex<LruCache<u128, Program>>,
 }
@@ -52,6 +53,7 @@ impl Context {
             device: device.clone(),
             cache: Cache::new(cache_directory, device),
             assembler: None,
+            recorder: None,
             programs: Mutex::new(LruCache::sparse(KEPT)),
         };
         probe::drop_false_claims(&mut context)?;
@@ -66,6 +68,11 @@ impl Context {
     /// What kernels for this context must be valid for.
     pub fn target(&self) -> &Target {
         &self.device.target
+    }
+
+    /// What makes command buffers, if the driver has them and they passed their probe.
+    pub fn recorder(&self) -> Option<Recorder> {
+        self.recorder
     }
 
     /// The failure that lost the context, if one has. Only a new context is then of any use.

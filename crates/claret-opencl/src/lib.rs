@@ -40,6 +40,7 @@ pub use context::Context;
 pub use device::profile::Profile;
 pub use device::{Capabilities, Device, FailureReports, devices};
 pub use driver::{
-    Buffer, ForeignQueue, Launch, Mapping, Program, Queue, Staging, Threading, Turn, is_inherited,
+    Buffer, ForeignQueue, Launch, Mapping, Program, Queue, Recorder, Recording, Staging, Threading,
+    Turn, is_inherited,
 };
 pub use error::{Error, Result};

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
+use super::Steps;
 use crate::ir::{AtomicOp, Space};
 use crate::{Buffer, Builder, DType, Index, Target, Value};
 
@@ -28,6 +29,7 @@ pub struct Frame<'k> {
     fault_code: u32,
     buffers: RefCell<Vec<(Argument, Buffer<'k>)>>,
     params: RefCell<Vec<(Index, Value<'k>)>>,
+    steps: RefCell<Option<Steps>>,
 }
 
 impl Deref for Frame<'_> {
@@ -45,7 +47,8 @@ impl<'k> Frame<'k> {
         fault_code: u32,
     ) -> Self {
         let buffers = RefCell::default();
-        Self { builder, target, dtype_of, fault_code, buffers, params: RefCell::default() }
+        let params = RefCell::default();
+        Self { builder, target, dtype_of, fault_code, buffers, params, steps: RefCell::default() }
     }
 
     /// The kernel's global buffers, in order.
@@ -56,6 +59,33 @@ impl<'k> Frame<'k> {
     /// The kernel's scalar arguments, in order.
     pub(super) fn params(&self) -> Vec<Index> {
         self.params.borrow().iter().map(|(size, _)| size.clone()).collect()
+    }
+
+    pub(super) fn steps(&self) -> Option<Steps> {
+        self.steps.take()
+    }
+
+    /// Runs `start`, and then `step` for each of `count` steps, one of which takes as long as so many
+    /// `flops` on the whole device. Under a watchdog the steps may be dealt out among several launches.
+    /// So this must be all that the kernel does, and steps must keep their state in global buffers.
+    pub fn each_step(
+        &self,
+        count: &Index,
+        flops: Index,
+        start: impl FnOnce(),
+        step: impl FnOnce(Value<'k>),
+    ) {
+        if self.target.launch_flops.is_none() {
+            start();
+            return self.builder.for_range(0, self.size(count), 1, step);
+        }
+        let all = self.size(count);
+        let position = self.params.borrow().len();
+        self.steps.replace(Some(Steps { count: count.clone(), flops, first: position }));
+        let first = self.param(0);
+        let end = all.min(first + self.param(count));
+        self.when(first.eq(0), start);
+        self.builder.for_range(first, end, 1, step);
     }
 
     /// What the kernel is for.

@@ -22,6 +22,19 @@ pub struct Launch {
     pub groups: Index,
     /// It is neither built nor launched unless each of these is zero or more.
     pub conditions: Vec<Index>,
+    /// Its [steps](Frame::each_step), if they can be dealt out among several launches.
+    pub steps: Option<Steps>,
+}
+
+/// The steps of a recurrence.
+#[derive(Clone, Debug, Hash)]
+pub struct Steps {
+    /// How many there are.
+    pub count: Index,
+    /// The operations that the whole device could do in the time of one.
+    pub flops: Index,
+    /// The position of the argument that is a launch's first step. The next is the most that it takes.
+    pub first: usize,
 }
 
 /// Launches that run in order. Each sees what those before it wrote.
@@ -117,6 +130,7 @@ impl<'t> Routine<'t> {
         let launch = Launch {
             buffers: frame.buffers(),
             params: frame.params(),
+            steps: frame.steps(),
             kernel: builder.finish().into(),
             groups,
             conditions: self.conditions.clone(),

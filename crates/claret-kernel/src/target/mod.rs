@@ -115,6 +115,8 @@ pub struct Target {
     /// The 32-bit registers that a work-item can use, in a sub-group of 16 or more, if they are few
     /// enough for a config to need more.
     pub item_registers: Option<u32>,
+    /// The most operations that one launch should have, if a watchdog may end a long one.
+    pub launch_flops: Option<u64>,
     /// The `f32` lanes that elementwise code should work on at once.
     pub vector_lanes: u32,
     /// Whether the device has functions such as `log` and `pow`. If not, legalisation writes them
@@ -253,6 +255,7 @@ impl Target {
             max_allocation: 1 << 30,
             max_argument_bytes: 1024,
             item_registers: None,
+            launch_flops: None,
             vector_lanes: 4,
             math_library: true,
             fast_vector_math: true,

@@ -51,6 +51,8 @@ pub struct Dialect {
     /// Whether to ask that long loops stay rolled. Unrolled, their loads are hoisted until the
     /// registers spill.
     pub rolled_loops: bool,
+    /// Whether an image of halves can be read as halves, with no conversion.
+    pub half_pixels: bool,
 }
 
 impl Dialect {

@@ -89,6 +89,7 @@ impl<'a> Facts<'a> {
         let mut target = Target::plain_gpu();
         target.name = self.profile.name().into();
         target.class = self.profile.class();
+        target.launch_flops = self.profile.launch_flops();
         self.read_work_groups(&mut target);
         self.read_memory(&mut target, standard);
         self.read_floats(&mut target);

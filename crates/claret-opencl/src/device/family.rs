@@ -72,8 +72,26 @@ impl Profile {
             DeviceClass::Discrete => 3,
             _ => 2,
         };
-        let lanes = self.family().map_or(FEW_LANES, |family| family.lanes);
-        (kind, self.compute_units().saturating_mul(lanes.into()))
+        (kind, self.lanes())
+    }
+
+    /// About how many `f32` multiply-adds the whole device does in a cycle.
+    fn lanes(&self) -> u64 {
+        let each = self.family().map_or(FEW_LANES, |family| family.lanes);
+        self.compute_units().saturating_mul(each.into())
+    }
+
+    /// What a GPU does in a quarter of a second, at a tenth of its peak and a low clock.
+    pub(super) fn launch_flops(&self) -> Option<u64> {
+        const SECONDS: f64 = 0.25;
+        const SHARE_OF_PEAK: f64 = 0.1;
+        let hertz = match self.class() {
+            DeviceClass::Cpu => return None,
+            DeviceClass::Mobile => 0.5e9,
+            DeviceClass::Integrated => 1e9,
+            DeviceClass::Discrete => 1.5e9,
+        };
+        Some((2.0 * self.lanes() as f64 * hertz * SHARE_OF_PEAK * SECONDS) as u64)
     }
 
     pub(super) fn class(&self) -> DeviceClass {

@@ -38,6 +38,8 @@ pub struct Device {
     pub dialect: Dialect,
     /// Whether it has been limited to [standard OpenCL C](Self::portable).
     pub is_portable: bool,
+    /// Whether its driver claims `cl_khr_command_buffer`.
+    pub command_buffers: bool,
     /// Whether program binaries are worth keeping on disk.
     pub cache_binaries: bool,
     /// How much its driver can do at once.
@@ -80,16 +82,19 @@ impl Device {
         describe(self.id, profile)
     }
 
-    /// This device with standard OpenCL C alone: no PTX, matrix units, sub-groups or persistent kernels.
+    /// This device with standard OpenCL C alone: no PTX, matrix units, sub-groups, persistent kernels or
+    /// command buffers.
     pub fn portable(&self) -> Self {
         let Capabilities { target, dialect, .. } = self.profile.standard_capabilities();
-        Self { target, dialect, is_portable: true, ..self.clone() }
+        Self { target, dialect, is_portable: true, command_buffers: false, ..self.clone() }
     }
 }
 
 fn describe(id: DeviceId, profile: Profile) -> Device {
     let text = |property| profile.text(property).unwrap_or_default().to_owned();
     let Capabilities { target, dialect, unified_memory, .. } = profile.capabilities();
+    // Rusticl's llvmpipe is refused, but is the one way to run Mesa's compiler with no GPU.
+    let tests_refused = std::env::var_os("CLARET_TEST_REFUSED").is_some();
     Device {
         platform: text(PLATFORM),
         platform_version: text(PLATFORM_VERSION),
@@ -97,6 +102,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         driver: text(DRIVER),
         unified_memory,
         is_portable: false,
+        command_buffers: profile.lists("cl_khr_command_buffer"),
         // PoCL keeps its own cache. Asking it for a binary compiles each kernel a second time, for
         // any group size, and that version is never run.
         cache_binaries: !profile.is_pocl(),
@@ -106,7 +112,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         } else {
             FailureReports::EventsOnly
         },
-        obstacle: profile.obstacle().map(Into::into),
+        obstacle: profile.obstacle().filter(|_| !tests_refused).map(Into::into),
         failed_probes: Vec::new(),
         reported_local_memory: profile.number(LOCAL_MEMORY).unwrap_or(target.local_memory),
         build_options: build_options(&profile, dialect),
@@ -249,7 +255,12 @@ impl Profile {
 fn add_ptx(device: &mut Capabilities, profile: &Profile) {
     let part = |property| profile.number(property).unwrap_or(0).min(99) as u32;
     let capability = part(NVIDIA_MAJOR) * 10 + part(NVIDIA_MINOR);
+    let is_for_servers = matches!(capability, 80 | 90 | 100..=109);
     let target = &mut device.target;
+    if is_for_servers {
+        // They drive no display, and so have no watchdog.
+        target.launch_flops = None;
+    }
     if capability >= 30 {
         device.dialect.ptx = Some(capability);
         target.shuffle_width = Some(32);
@@ -266,7 +277,7 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
         ];
         target.matrix_units.extend((capability >= 89).then_some(MatrixUnit::NVIDIA_E4M3));
         // On the others, tf32 is no more than twice as fast as plain multiply-adds.
-        target.hi_lo_products = matches!(capability, 80 | 90 | 100..=109);
+        target.hi_lo_products = is_for_servers;
         target.load_matrix = true;
         target.paired_halves = true;
         target.persistent_items = Some(crate::codegen::ptx::WORKER_ITEMS);

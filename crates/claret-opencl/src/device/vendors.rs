@@ -13,6 +13,7 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
         return;
     }
     device.dialect.rolled_loops = profile.item_registers().is_some();
+    device.dialect.half_pixels = device.target.computes_halves();
     device.target.item_registers = profile.item_registers();
     device.target.matrix_units = extension_units(profile);
     if let Some(architecture) = amd_architecture(profile) {

@@ -76,6 +76,16 @@ impl Launch {
         named("clSetKernelArg", set)
     }
 
+    pub(super) fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// The work-items in all of `grid`, and in one group.
+    pub(super) fn sizes(&self, grid: [u32; 3]) -> ([usize; 3], [usize; 3]) {
+        let local = self.group_size;
+        ([0, 1, 2].map(|axis| local[axis].saturating_mul(grid[axis] as usize)), local)
+    }
+
     /// Makes the driver's call, within one on `queue`. It leaves its event at `event` unless that is null.
     pub(super) fn enqueue(
         &self,
@@ -84,8 +94,7 @@ impl Launch {
         grid: [u32; 3],
         event: *mut *mut c_void,
     ) -> Option<i32> {
-        let local = self.group_size;
-        let global = [0, 1, 2].map(|axis| local[axis].saturating_mul(grid[axis] as usize));
+        let (global, local) = self.sizes(grid);
         loader.clEnqueueNDRangeKernel(
             queue,
             self.handle.raw,

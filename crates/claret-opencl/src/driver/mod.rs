@@ -11,6 +11,7 @@ mod memory;
 mod platform;
 mod program;
 mod queue;
+mod recording;
 mod staging;
 mod threading;
 
@@ -28,6 +29,7 @@ pub(crate) use platform::{DeviceId, device_ids};
 pub(crate) use program::Module;
 pub use program::Program;
 pub use queue::Queue;
+pub use recording::{Recorder, Recording};
 pub use staging::Staging;
 pub use threading::{Threading, Turn};
 

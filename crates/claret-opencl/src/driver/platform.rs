@@ -42,6 +42,18 @@ impl DeviceId {
         text(Threading::UNKNOWN.call(|| get_platform_data(self.platform, property)))
     }
 
+    /// A function of one of the platform's extensions.
+    ///
+    /// # Safety
+    /// `F` must be a pointer to a function of its signature.
+    pub(super) unsafe fn function<F>(self, name: &CStr) -> Option<F> {
+        let loader = loader().ok()?;
+        let find = || loader.clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr());
+        let address = Threading::UNKNOWN.call(find).filter(|address| !address.is_null())?;
+        // SAFETY: the caller promises this.
+        Some(unsafe { std::mem::transmute_copy(&address) })
+    }
+
     /// An integer property of either size.
     pub(crate) fn number(self, property: u32) -> Option<u64> {
         integer(&self.ask(property).ok()?)

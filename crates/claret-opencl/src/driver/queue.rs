@@ -93,7 +93,7 @@ impl Queue {
     /// Lets `enqueue` make its `call`, given the queue and where to put the command's event. An
     /// event costs as much as a small launch, so there is one only where nothing else would tell of a
     /// failure.
-    fn submit(
+    pub(super) fn submit(
         &self,
         call: &'static str,
         enqueue: impl FnOnce(*mut c_void, *mut *mut c_void) -> Option<i32>,

@@ -18,13 +18,7 @@ use claret_opencl::{Context, Program, devices};
 /// A context for each usable device.
 fn contexts() -> &'static [Context] {
     static CONTEXTS: LazyLock<Vec<Context>> = LazyLock::new(|| {
-        let mut found = devices().unwrap_or_default();
-        // Rusticl's llvmpipe is refused, but is the one way to try Mesa's compiler with no GPU.
-        if std::env::var_os("CLARET_TEST_REFUSED").is_some() {
-            for device in &mut found {
-                device.obstacle = None;
-            }
-        }
+        let found = devices().unwrap_or_default();
         let usable = found.into_iter().filter(|device| device.obstacle.is_none());
         usable.map(|device| Context::new(&device, None).unwrap()).collect()
     });

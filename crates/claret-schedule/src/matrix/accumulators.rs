@@ -151,7 +151,16 @@ impl<'e, 'k> Accumulators<'e, 'k> {
 
     /// As [`Self::multiply`], for any left operand that the atom takes.
     pub fn multiply_left(&self, a: &Left<'k>, b: &Tile<'k>, depth: u32, b_rounded: Rounded) {
-        for step in 0..depth / self.split.tile(self.atom).depth {
+        let steps = depth / self.split.tile(self.atom).depth;
+        if let (Atom::Fma, Left::Staged(a), Some(_)) = (self.atom, a, self.e.target.item_registers)
+        {
+            // With no loop, compilers load every step's operands first, and spill them.
+            return self.e.repeat(steps, |step| {
+                let first_term = self.first_term(step);
+                self.fma_step(&a.from(0, &first_term), &b.from(0, &first_term));
+            });
+        }
+        for step in 0..steps {
             let b = b.from(0, self.first_term(step));
             match (self.atom, a) {
                 (Atom::Mma(unit, form), _) => self.mma_step(unit, form, (a, step), &b, b_rounded),

@@ -85,6 +85,8 @@ pub struct Launch {
     pub streamed: Option<Streamed>,
     /// Which of its program's invocations it is.
     pub(crate) invocation: usize,
+    /// The launches that the invocation is cut into.
+    pub(crate) pieces: u32,
 }
 
 /// Weights that a launch reads once.

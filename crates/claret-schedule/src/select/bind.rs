@@ -206,8 +206,9 @@ impl Binder<'_> {
     }
 
     fn accuracy(&self, job: &Job, a: &Expr, rights: &[&Expr]) -> Accuracy {
-        let rounds_operands =
-            self.precision != Precision::F32 && self.atom(job, a, rights).unit().is_some();
+        let has_unit = self.atom(job, a, rights).unit().is_some();
+        let rounds_operands = self.precision.stores_halves(self.target)
+            || (self.precision != Precision::F32 && has_unit);
         if job.is_rounded || rounds_operands { Accuracy::Half } else { Accuracy::Single }
     }
 
@@ -261,6 +262,10 @@ impl Binder<'_> {
         Contraction {
             atom,
             accuracy: self.accuracy(job, a, &rights),
+            may_sum_halves: atom == Atom::Fma
+                && self.precision == Precision::F16
+                && self.target.computes_halves()
+                && self.target.infinities,
             axes: axes.clone(),
             statistics: job.statistics.iter().map(|(op, body)| (*op, self.expr(body))).collect(),
             results: job.results,

@@ -21,4 +21,5 @@ mod split;
 mod tests;
 mod unpack;
 mod variant;
+mod watchdog;
 mod weights;

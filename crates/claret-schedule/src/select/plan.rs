@@ -63,8 +63,8 @@ impl Program {
                 label: recipes.task.label(|size| size.at(dims) as u64),
                 choice: recipes.choice(&Sizes::new(dims), &self.choose)?,
                 origins: invocation.origins.clone(),
-                flops: recipes.task.flops(dims),
-                bytes: recipes.task.bytes(dims),
+                flops: recipes.task.flops(dims) / u64::from(launch.pieces),
+                bytes: recipes.task.bytes(dims) / u64::from(launch.pieces),
             })
         };
         let steps = variant.launches.iter().map(step).collect::<Result<_, Error>>()?;

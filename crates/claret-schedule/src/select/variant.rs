@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::arenas::{Lifetime, assign_arenas};
 use super::bind::{Invocation, Source};
 use super::program::Program;
+use super::watchdog::Watchdog;
 use crate::Error;
 use crate::module::guard::Guard;
 use crate::module::memory::{Memory, Slot};
@@ -22,7 +23,7 @@ use crate::task::sizes::Sizes;
 use crate::templates::Generated;
 
 /// About how many operations a GPU does in the time that it moves a byte.
-const FLOPS_PER_BYTE: u64 = 32;
+pub(super) const FLOPS_PER_BYTE: u64 = 32;
 
 /// An invocation that takes part in a run, and the buffer of each of its operands.
 pub(super) struct Placed<'p> {
@@ -33,7 +34,7 @@ pub(super) struct Placed<'p> {
 }
 
 /// Numbers distinct items in order of first appearance.
-struct Table<T> {
+pub(super) struct Table<T> {
     items: Vec<T>,
     positions: FxHashMap<T, usize>,
 }
@@ -43,7 +44,7 @@ impl<T: Clone + Eq + Hash> Table<T> {
         Self { items: Vec::new(), positions: FxHashMap::default() }
     }
 
-    fn position(&mut self, item: T) -> usize {
+    pub fn position(&mut self, item: T) -> usize {
         *self.positions.entry(item).or_insert_with_key(|item| {
             self.items.push(item.clone());
             self.items.len() - 1
@@ -158,6 +159,7 @@ impl Program {
                 load: task.bytes(&rounded).saturating_add(task.flops(&rounded) / FLOPS_PER_BYTE),
                 streamed: generated.streamed,
                 invocation: 0,
+                pieces: 1,
             };
             of_task.insert(number, (launch, generated));
         }
@@ -174,6 +176,11 @@ impl Program {
             launch.buffers.splice(..0, placed.slots.iter().copied());
             launch.invocation = placed.number;
         }
+        let mut watchdog = Watchdog { target: &self.target, dims: &rounded, params: &mut params };
+        let cut = |(launch, placed): (Launch, &Placed<'_>)| {
+            watchdog.cut(launch, placed.task, &of_task[&placed.invocation.task].1.groups)
+        };
+        let launches = launches.into_iter().zip(&placed).flat_map(cut).collect();
         Ok(Variant {
             number: 0,
             launches,

@@ -105,6 +105,8 @@ impl Accuracy {
 pub(crate) struct Contraction {
     pub atom: Atom,
     pub accuracy: Accuracy,
+    /// Whether short runs of terms may be added as halves, for want of a matrix unit.
+    pub may_sum_halves: bool,
     pub axes: Axes,
     /// Reductions along each row of the left operand, whose results `a` uses, as a norm does.
     pub statistics: Vec<(BinaryOp, Expr)>,

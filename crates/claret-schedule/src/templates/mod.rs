@@ -89,6 +89,7 @@ templates! {
     Channels(rows::channels::Channels, rows::channels::Config),
     Rows(rows::RowPasses, rows::Config),
     Gemv(gemv::Gemv, gemv::Config),
+    Direct(gemm::direct::Direct, gemm::tiling::Tiling),
     Contract(gemm::Gemm, gemm::tiling::Tiling),
     Flash(attention::flash::Flash, attention::flash::Config),
     Attention(attention::plain::Plain, attention::plain::Config),

@@ -172,8 +172,9 @@ fn check_mma(run: Run<'_>, unit: MatrixUnit) {
     }
 
     // Small whole numbers, whose sums are exact, and which differ between the two sub-groups. As
-    // bytes, some of each operand have their top bits set.
-    let a = |group: u32, row: u32, k: u32| i64::from((row * 7 + k * k + group) % 13) + 120;
+    // integers, some of each operand have their top bits set.
+    let least = if unit.sum_type.is_int() { 120 } else { 0 };
+    let a = |group: u32, row: u32, k: u32| i64::from((row * 7 + k * k + group) % 13) + least;
     let b = |group: u32, row: u32, k: u32| i64::from((k * 5 + row * 3 + group) % 19) - 9;
     let c = |at: &Position<u32>| i64::from(at.row * unit.columns() + at.column);
     let mut buffers = [

@@ -39,14 +39,27 @@ impl TransferQueue {
         self.context.device().unified_memory
     }
 
-    /// A new buffer that `write` has filled through a mapping, and is ready for any queue.
-    pub fn fill_in_place(&self, size: usize, write: impl FnOnce(&mut [u8])) -> Result<Buffer> {
-        let buffer = self.context.buffer(size)?;
-        // SAFETY: nothing else has the buffer yet.
-        #[allow(unsafe_code)]
-        write(unsafe { Mapping::new(&self.queue, &buffer, size) }?.bytes_mut()?);
-        self.queue.finish()?;
-        Ok(buffer)
+    /// Lets `write` set the first `size` bytes of `buffer`, and leaves it ready for any queue. Where
+    /// memory is unified, it is given the buffer itself.
+    ///
+    /// # Safety
+    /// Nothing else may use the buffer meanwhile.
+    #[allow(unsafe_code)]
+    pub unsafe fn overwrite(
+        &self,
+        buffer: &Buffer,
+        size: usize,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        check_driver(self.context.target())?;
+        if !self.is_unified() {
+            let mut bytes = claret_host::Buffer::zeroed(size)?;
+            write(bytes.bytes_mut());
+            return Ok(self.queue.write(buffer, 0, bytes.bytes())?);
+        }
+        // SAFETY: the caller promises this.
+        write(unsafe { Mapping::new(&self.queue, buffer, size) }?.bytes_mut()?);
+        Ok(self.queue.finish()?)
     }
 
     /// Fills `bytes` from `offset` in `buffer` on.
@@ -77,11 +90,14 @@ impl TransferQueue {
 
     /// A new buffer that holds `bytes`, and is ready for any queue.
     pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        if self.is_unified() {
-            return self.fill_in_place(bytes.len(), |own| own.copy_from_slice(bytes));
-        }
         let buffer = self.context.buffer(bytes.len())?;
-        self.queue.write(&buffer, 0, bytes)?;
+        if self.is_unified() {
+            // SAFETY: nothing else has the buffer yet.
+            #[allow(unsafe_code)]
+            unsafe { self.overwrite(&buffer, bytes.len(), |own| own.copy_from_slice(bytes)) }?;
+        } else {
+            self.queue.write(&buffer, 0, bytes)?;
+        }
         Ok(buffer)
     }
 }

@@ -12,6 +12,7 @@ mod host;
 mod opencl;
 mod persistent;
 mod prefetch;
+mod replay;
 pub(crate) mod rng;
 mod sharing;
 pub(crate) mod stages;

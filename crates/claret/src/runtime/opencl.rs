@@ -18,6 +18,7 @@ use super::backend::{
 };
 use super::call::Call;
 use super::persistent;
+use super::replay::{History, Launch, Launcher};
 use super::watch::Watch;
 use crate::device::transfers::{MOST_PINNED, SMALLEST_PINNED, TransferQueue};
 use crate::parallel::{install, lock, try_install};
@@ -46,14 +47,6 @@ impl OpenClBackend {
     }
 }
 
-/// A kernel with its arguments and its grid.
-pub struct Launch {
-    kernel: claret_opencl::Launch,
-    grid: [u32; 3],
-    /// If so, it is right on any number of work-groups.
-    is_persistent: bool,
-}
-
 impl Backend for OpenClBackend {
     type Block = Buffer;
     type Code = Program;
@@ -64,9 +57,11 @@ impl Backend for OpenClBackend {
     const KEEPS_CODE: bool = true;
 
     fn queue(&self) -> Result<OpenClQueue> {
+        let queue = self.transfers.context.queue()?;
         Ok(OpenClQueue {
             transfers: self.transfers.clone(),
-            queue: self.transfers.context.queue()?,
+            launcher: Launcher::new(&self.transfers.context, &queue),
+            queue,
             counter: self.transfers.upload(&0_u32.to_le_bytes())?,
             runs: Arc::downgrade(&self.runs),
             running: None,
@@ -163,12 +158,10 @@ impl Backend for OpenClBackend {
     }
 }
 
-/// A phone's driver starts nothing until it is flushed, so its GPU would wait for the last launch.
-const LAUNCHES_IN_A_FLUSH: usize = 8;
-
 pub struct OpenClQueue {
     transfers: Arc<TransferQueue>,
     queue: claret_opencl::Queue,
+    launcher: Launcher,
     /// What the workers of a persistent kernel count their shares in.
     counter: Buffer,
     /// Counts the runs that are on the device.
@@ -224,7 +217,8 @@ impl OpenClQueue {
 impl Queue<OpenClBackend> for OpenClQueue {
     fn bind(&self, code: &Program, arguments: &Arguments<'_, Buffer>) -> Result<Launch> {
         let is_persistent = arguments.call.is_persistent();
-        let mut launch = Launch { kernel: code.launch()?, grid: [0; 3], is_persistent };
+        let history = History::default();
+        let mut launch = Launch { kernel: code.launch()?, grid: [0; 3], is_persistent, history };
         if is_persistent {
             launch.kernel.set_buffer(arguments.blocks.len(), &self.counter)?;
         }
@@ -244,6 +238,7 @@ impl Queue<OpenClBackend> for OpenClQueue {
         arguments: &Arguments<'_, Buffer>,
     ) -> Result<()> {
         let Arguments { call, blocks, params, .. } = arguments;
+        launch.history = History::default();
         for (position, block) in blocks.iter().enumerate() {
             launch.kernel.set_buffer(position, block)?;
         }
@@ -298,22 +293,8 @@ impl Queue<OpenClBackend> for OpenClQueue {
         self.running = self.runs.upgrade();
         // The backend holds one of the clones.
         let sharers = self.runs.strong_count().saturating_sub(1).clamp(1, MOST_SHARERS) as u32;
-        let grid = |launch: &Launch| match launch.grid {
-            [workers, ..] if launch.is_persistent => [(workers / sharers).max(1), 1, 1],
-            own => own,
-        };
         // SAFETY: a variant's kernels stay inside blocks of the planned sizes, none of which is mapped.
-        let start = |launch: &Launch| unsafe { self.queue.launch(&launch.kernel, grid(launch)) };
-        let is_mobile = self.transfers.context.target().class == crate::DeviceClass::Mobile;
-        let start_all = |batch: &[Launch]| {
-            for (count, launch) in (1..).zip(batch) {
-                start(launch)?;
-                if is_mobile && count % LAUNCHES_IN_A_FLUSH == 0 {
-                    self.queue.flush()?;
-                }
-            }
-            Ok(())
-        };
+        let start_all = |batch: &[Launch]| Ok(unsafe { self.launcher.start(batch, sharers) }?);
         watch.in_batches(launches, start_all, || Ok(self.queue.finish()?))
     }
 

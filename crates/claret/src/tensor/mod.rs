@@ -266,6 +266,33 @@ impl Tensor {
         Ok(&mut bytes[..size])
     }
 
+    /// Lets `write` set all the little-endian bytes, and leaves the tensor where it is. On a device
+    /// that shares the host's memory they are the very bytes that runs read, so nothing is copied.
+    /// What they hold beforehand is not defined.
+    ///
+    /// ```
+    /// use claret::{Device, Tensor};
+    ///
+    /// let mut frame = Tensor::new([4], [0_u8; 4])?.to_device(&Device::auto()?)?;
+    /// frame.overwrite(|bytes| bytes.fill(7))?;
+    /// assert_eq!(frame.to_vec::<u8>()?, [7; 4]);
+    /// # Ok::<(), claret::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor has a clone, or is over a read-only `cl_mem`.
+    pub fn overwrite(&mut self, write: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.as_destination().check_writable()?;
+        let Storage::OpenCl(buffer, transfers) = &*self.storage else {
+            return self.bytes_mut().map(write);
+        };
+        // SAFETY: the tensor has no clone, and is borrowed for writing.
+        #[allow(unsafe_code)]
+        unsafe {
+            transfers.overwrite(buffer, self.len() * self.dtype.size(), write)
+        }
+    }
+
     /// The elements of a tensor that is on the host.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         if T::DTYPE != self.dtype {

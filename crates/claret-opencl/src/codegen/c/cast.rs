@@ -54,6 +54,10 @@ impl Printer<'_> {
         if self.dialect.ptx.is_some() {
             return self.convert_half(operand, to);
         }
+        if let Some(arguments) = self.half_pixels.get(&operand).cloned() {
+            self.enable("cl_khr_fp16");
+            return format!("as_ushort4(read_imageh({arguments}))");
+        }
         let n = width(to.lanes);
         let a = self.value(operand);
         if to.dtype == DType::F16 {

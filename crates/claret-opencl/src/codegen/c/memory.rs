@@ -165,7 +165,7 @@ impl Printer<'_> {
         format!("{family}_{name}({pointer}, {operands})")
     }
 
-    pub(super) fn read_pixel(
+    pub(super) fn pixel_arguments(
         &mut self,
         image: BufferId,
         x: ValueId,
@@ -175,10 +175,10 @@ impl Printer<'_> {
         let x = self.value(x);
         let y = self.value(y);
         if inside && self.dialect.language >= Language::Cl12 {
-            return format!("read_imagef(b{}, (int2)({x}, {y}))", image.0);
+            return format!("b{}, (int2)({x}, {y})", image.0);
         }
         let flags = "CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST";
         self.preamble.insert(format!("constant sampler_t zero_outside = {flags};"));
-        format!("read_imagef(b{}, zero_outside, (int2)({x}, {y}))", image.0)
+        format!("b{}, zero_outside, (int2)({x}, {y})", image.0)
     }
 }

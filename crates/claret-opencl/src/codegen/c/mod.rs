@@ -80,6 +80,8 @@ struct Printer<'a> {
     /// Pragmas, which sort first, and declarations that use none of each other.
     preamble: &'a mut BTreeSet<String>,
     constants: FxHashMap<ValueId, Scalar>,
+    /// For each pixel that could be read as halves, the arguments that read it.
+    half_pixels: FxHashMap<ValueId, String>,
     fences: &'static str,
     text: String,
     depth: usize,
@@ -94,7 +96,17 @@ impl<'a> Printer<'a> {
             }
         });
         let fences = memory::fences(kernel);
-        Self { kernel, dialect, preamble, constants, fences, text: String::new(), depth: 0 }
+        let half_pixels = FxHashMap::default();
+        Self {
+            kernel,
+            dialect,
+            preamble,
+            constants,
+            half_pixels,
+            fences,
+            text: String::new(),
+            depth: 0,
+        }
     }
 
     fn function(mut self) -> String {
@@ -165,6 +177,13 @@ impl<'a> Printer<'a> {
     fn stmt(&mut self, stmt: &Stmt) {
         match *stmt {
             Stmt::Let(_, Op::Const(_)) => {}
+            Stmt::Let(value, Op::ImageRead { image, x, y, inside }) => {
+                let arguments = self.pixel_arguments(image, x, y, inside);
+                self.define(value, &format!("read_imagef({arguments})"));
+                if self.dialect.half_pixels && self.kernel.buffer(image).dtype == DType::F16 {
+                    self.half_pixels.insert(value, arguments);
+                }
+            }
             Stmt::Let(value, ref op) => {
                 let expression = self.op(self.ty(value), op);
                 self.define(value, &expression);
@@ -236,7 +255,7 @@ impl<'a> Printer<'a> {
             Op::Load { from, mask } => self.load(ty, from, mask),
             Op::Atomic { op, at, operand } => self.atomic(ty, Some(op), at, &[operand]),
             Op::CompareSwap { at, expected, new } => self.atomic(ty, None, at, &[expected, new]),
-            Op::ImageRead { image, x, y, inside } => self.read_pixel(image, x, y, inside),
+            Op::ImageRead { .. } => unreachable!("its statement prints it"),
             Op::Shuffle { value, lane, width } => match self.dialect.sub_groups {
                 Some(owner) => self.sub_group_shuffle(owner, value, lane, width),
                 None => self.shuffle(value, lane, width),

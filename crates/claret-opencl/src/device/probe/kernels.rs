@@ -75,6 +75,17 @@ pub(super) fn follower() -> Kernel {
     k.finish()
 }
 
+/// Launched four times in turn, it leaves all true. It counts the launches in the input.
+pub(super) fn fourth_launch() -> Kernel {
+    let k = Builder::new("probe_command_buffer", [ITEMS, 1, 1]);
+    let item = k.local_id(0);
+    let count = k.output(F32).at(item);
+    let next = count.load() + 1.0;
+    count.store(next);
+    k.output(Bool).at(item).store(next.eq((item + 4).cast(F32)));
+    k.finish()
+}
+
 /// No specification says that neighbouring work-items share a sub-group.
 pub(super) fn sub_groups(width: u32) -> Kernel {
     let items = width.max(ITEMS);

@@ -74,7 +74,8 @@ pub(super) fn matrix_product(unit: MatrixUnit) -> Kernel {
         let first_row = item / i64::from(unit.lanes()) * i64::from(unit.rows());
         let own_rows = |at: Position<_>| Position { row: first_row + at.row, ..at };
         let a = positions(&unit.a, lane).into_iter().map(own_rows);
-        let a: Vec<_> = a.map(|at| element(input, left(unit, at.row, at.column), unit, unit.a_type)).collect();
+        let a: Vec<_> =
+            a.map(|at| element(input, left(unit, at.row, at.column), unit, unit.a_type)).collect();
         let b = positions(&unit.b, lane).into_iter();
         let b: Vec<_> =
             b.map(|at| element(input, right(unit, at.row, at.column), unit, unit.b_type)).collect();

@@ -7,12 +7,15 @@ use claret_kernel::DType::U32;
 use claret_kernel::{Kernel, MatrixUnit, Scalar};
 
 use self::kernels::{
-    GRID, async_copy, counting, follower, grid_positions, local_memory, scalar_instructions,
-    sub_groups,
+    GRID, async_copy, counting, follower, fourth_launch, grid_positions, local_memory,
+    scalar_instructions, sub_groups,
 };
 use self::matrices::{TEAMS, load_matrix, matrix_product, warp_group_product};
 use crate::driver::Assembler;
-use crate::{Buffer, Context, Queue, Result};
+use crate::{Buffer, Context, Queue, Recorder, Result};
+
+/// The local memory that NVIDIA's generations allow a work-group, in bytes.
+const KNOWN_LOCAL_BYTES: [u64; 4] = [227 << 10, 163 << 10, 99 << 10, 64 << 10];
 
 /// The local memory that a compiler may keep for itself, in bytes.
 const RESERVED_LOCAL_BYTES: u64 = 1 << 10;
@@ -21,11 +24,13 @@ const RESERVED_LOCAL_BYTES: u64 = 1 << 10;
 struct Probe {
     kernels: Vec<Kernel>,
     grid: [u32; 3],
+    /// If there is one, two launches are recorded, and that is replayed twice.
+    recorder: Option<Recorder>,
 }
 
 impl From<Kernel> for Probe {
     fn from(kernel: Kernel) -> Self {
-        Self { kernels: vec![kernel], grid: [1; 3] }
+        Self { kernels: vec![kernel], grid: [1; 3], recorder: None }
     }
 }
 
@@ -38,15 +43,17 @@ pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
     }
     check_matrix_units(context)?;
     check_local_memory(context)?;
+    check_command_buffers(context)?;
     // Probes were built for capabilities that may be gone.
     context.programs().clear();
     Ok(())
 }
 
 fn runs_whole_ptx(context: &mut Context) -> Result<bool> {
-    let standalone = Probe { kernels: vec![grid_positions()], grid: GRID };
+    let standalone = Probe { grid: GRID, ..grid_positions().into() };
     let workers = context.target().compute_units;
-    let persistent = Probe { kernels: vec![async_copy(), follower()], grid: [workers, 1, 1] };
+    let kernels = vec![async_copy(), follower()];
+    let persistent = Probe { kernels, grid: [workers, 1, 1], recorder: None };
     Ok(passes(context, standalone)? && passes(context, persistent)?)
 }
 
@@ -99,16 +106,30 @@ fn check_matrix_units(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// Steps down from what the hardware has to what the driver reports.
+/// Steps down from what the hardware is expected to have, towards what the driver reports.
 fn check_local_memory(context: &mut Context) -> Result<()> {
     let reported = context.device.reported_local_memory;
-    let less_reserved = context.target().local_memory.saturating_sub(RESERVED_LOCAL_BYTES);
-    for smaller in [less_reserved.max(reported), reported] {
-        let bytes = context.target().local_memory;
-        if bytes <= reported || passes(context, local_memory(bytes))? {
-            break;
+    let expected = context.target().local_memory;
+    let sizes =
+        [expected].into_iter().chain(KNOWN_LOCAL_BYTES.into_iter().filter(|&it| it < expected));
+    let sizes = sizes.flat_map(|bytes| [bytes, bytes.saturating_sub(RESERVED_LOCAL_BYTES)]);
+    for bytes in sizes.take_while(|&bytes| bytes > reported) {
+        context.device.target.local_memory = bytes;
+        if passes(context, local_memory(bytes))? {
+            return Ok(());
         }
-        context.device.target.local_memory = smaller;
+    }
+    context.device.target.local_memory = expected.min(reported);
+    Ok(())
+}
+
+fn check_command_buffers(context: &mut Context) -> Result<()> {
+    let recorder =
+        if context.device.command_buffers { Recorder::of(context.device.id) } else { None };
+    let fits = fourth_launch().group_items() <= context.target().max_group_size;
+    if recorder.is_some() && fits && passes(context, Probe { recorder, ..fourth_launch().into() })?
+    {
+        context.recorder = recorder;
     }
     Ok(())
 }
@@ -174,7 +195,17 @@ impl Probe {
         let _turn = context.take_turn();
         // SAFETY: a probe stays inside its input and its output, which nothing else can reach.
         #[allow(unsafe_code)]
-        unsafe { queue.launch(&launch, self.grid) }?;
+        unsafe {
+            if let Some(recorder) = self.recorder {
+                let recording = recorder.record(&queue, [(&launch, self.grid); 2])?;
+                for _ in 0..2 {
+                    recording.replay()?;
+                    queue.finish()?;
+                }
+            } else {
+                queue.launch(&launch, self.grid)?;
+            }
+        }
         queue.read(&output, 0, &mut verdicts)?;
         Ok(verdicts.iter().all(|&byte| byte == 1))
     }

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::block::Block;
 use super::flash_kernel::{Tiles, attend};
 use super::problem::{Problem, head_size, summation};
-use super::weighted::SecondProduct;
+use super::weighted::{STRIP_ATOMS, SecondProduct};
 use crate::emit::{Emitter, Summation};
 use crate::task::atom::{Atom, Form};
 use crate::task::sizes::Sizes;
 use crate::task::{AttentionWork, Task, Work};
-use crate::templates::template::{Cost, Template, max_threads};
+use crate::templates::template::{Cost, Template, max_threads, spill_factor};
 
 /// The blocks that attention is computed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +49,25 @@ impl Flash<'_> {
             true => 1.0 - 0.5 * (problem.queries as f64 / problem.keys as f64).min(1.0),
             false => 1.0,
         }
+    }
+
+    /// An estimate of the most registers that a work-item needs at once, with no async copies.
+    fn live_registers(&self, config: Config) -> u32 {
+        /// Positions, counters and the softmax.
+        const FIXED: u32 = 24;
+        let unit = self.unit;
+        let tiles = self.tiles(config);
+        let own_keys = config.keys / config.parts;
+        let sums = |columns: u32| columns / unit.columns() * unit.c.elements();
+        let instructions = own_keys / unit.depth();
+        let operands = instructions * (unit.a_registers() + STRIP_ATOMS * unit.b_registers());
+        let staged_bytes =
+            config.keys * (tiles.depth + tiles.width) * self.work.atom.operand_bytes();
+        FIXED
+            + sums(tiles.width)
+            + 2 * sums(own_keys)
+            + operands
+            + staged_bytes / 4 / self.threads(config)
     }
 
     fn second_product(&self, own_keys: u32) -> Option<SecondProduct> {
@@ -129,6 +148,7 @@ impl<'a> Template<'a> for Flash<'a> {
         let features = f64::from(tiles.depth) + width;
         let element_bytes = f64::from(self.work.atom.operand_bytes());
         let is_hi_lo = self.form == Form::HiLo;
+        let spilling = spill_factor(self.target, Some(self.unit), self.live_registers(config));
 
         let registers = (60.0 + own_keys + width * 0.75 + 20.0 * f64::from(is_hi_lo)).min(255.0);
         let by_memory = self.target.local_memory as f64 / f64::from(tiles.local_bytes() + 1024);
@@ -156,7 +176,8 @@ impl<'a> Template<'a> for Flash<'a> {
         let loading = (query_bytes + blocks * block_bytes) / BYTES_PER_CYCLE;
         let waits = if config.stages == 1 { blocks } else { 1.2 };
         let group = |resident: f64| {
-            instructions * issue(resident) + loading + waits * machine.key_block_wait / resident
+            let waiting = waits * machine.key_block_wait / resident;
+            (instructions * issue(resident) + loading + waiting) * spilling
         };
         let all = groups * self.unmasked_share(problem) * group(resident);
         if !self.work.is_causal() {

@@ -94,9 +94,23 @@ impl Tiles {
             width: Slices::new(head.value, most, 32),
             residence,
         };
-        options
-            .map(tiles)
-            .find(|tiles| tiles.is_even() && tiles.local_bytes() <= target.local_memory)
+        let fitting =
+            options.map(tiles).filter(|it| it.is_even() && it.local_bytes() <= target.local_memory);
+        // The first of those that spill least.
+        let limit = target.item_registers.unwrap_or(u32::MAX);
+        fitting.min_by_key(|tiles| tiles.live_registers().saturating_sub(limit))
+    }
+
+    /// An estimate of the most registers that a work-item needs at once.
+    pub fn live_registers(self) -> u32 {
+        /// Positions, counters and the softmax.
+        const FIXED: u32 = 32;
+        let slice = self.depth.size.max(self.width.size);
+        let queries = if self.residence == Queries::Throughout { 0 } else { self.queries };
+        // Each vector that is on its way to local memory also has its addresses.
+        let fetched = 3 * (self.keys + queries) * slice / (2 * self.threads);
+        let sums = self.queries * self.keys.max(self.width.size) / self.threads;
+        FIXED + self.outputs() + 2 * sums + fetched
     }
 
     /// Whether the work-items can share every step evenly, within their registers.

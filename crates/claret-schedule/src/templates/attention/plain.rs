@@ -13,7 +13,7 @@ use crate::task::atom::Atom;
 use crate::task::packing::{panel_columns, panel_penalty};
 use crate::task::sizes::Sizes;
 use crate::task::{AttentionWork, Task, Work};
-use crate::templates::template::{Cost, Template, max_threads, overloads};
+use crate::templates::template::{Cost, Template, max_threads, overloads, spill_factor};
 
 /// The most features in a head. A larger one's outputs would not stay in registers.
 const LARGEST_HEAD: u32 = 256;
@@ -129,7 +129,9 @@ impl<'a> Template<'a> for Plain<'a> {
         let tiles = gpu_tiles(self.target, problem.head_size, config).expect("the config fits");
         Cost {
             spills: overloads(self.target, config.threads, tiles.outputs()),
-            time: blocks * self.gpu_block(tiles, groups),
+            time: blocks
+                * self.gpu_block(tiles, groups)
+                * spill_factor(self.target, None, tiles.live_registers()),
         }
     }
 

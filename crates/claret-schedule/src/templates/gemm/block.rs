@@ -2,7 +2,7 @@
 
 use claret_graph::fuse::volume;
 use claret_graph::{Expr, Kind};
-use claret_kernel::{DType, Index};
+use claret_kernel::{BlockedSum, DType, Index, Variable};
 
 use super::tiling::Layout;
 use crate::emit::{Emitter, Summation};
@@ -31,6 +31,30 @@ pub(super) struct Block<'e, 'k> {
     pub groups: Index,
     piece: Index,
     pieces: Index,
+}
+
+/// The totals of a work-item's sums, if those are added in blocks.
+pub(super) struct Totals<'k> {
+    sums: Vec<BlockedSum<'k>>,
+    summation: Summation,
+}
+
+impl Totals<'_> {
+    pub fn end_block(&self) {
+        for &sum in &self.sums {
+            match self.summation {
+                Summation::Compensated => sum.end_block(),
+                _ => sum.end_block_roughly(),
+            }
+        }
+    }
+
+    /// Leaves each whole sum in its accumulator.
+    pub fn finish(self) {
+        for sum in self.sums {
+            sum.partial.set(sum.total.get());
+        }
+    }
 }
 
 /// The most bytes of right operands that a GPU's shared cache is trusted to keep.
@@ -103,16 +127,27 @@ impl<'e, 'k> Block<'e, 'k> {
         }
     }
 
+    pub fn totals(&self, accumulators: impl Iterator<Item = Variable<'k>>) -> Totals<'k> {
+        let summation = self.e.summation;
+        let blocked = accumulators.filter(|_| summation != Summation::Sequential);
+        Totals { sums: blocked.map(BlockedSum::new).collect(), summation }
+    }
+
     fn slice(&self, turn: &Index, extent: &Index) -> Span {
         let size = self.layout.tiling.depth.into();
         Span { extent: extent.clone(), origin: self.first_term(turn), size }
     }
 
+    /// The element in row `m` and column `k` of the left operand.
+    pub fn left_element(&self, m: &Index, k: &Index) -> Expr {
+        let Contraction { axes, a, .. } = self.contraction;
+        self.point.with(&axes.m, m).with(&axes.k, k).expr(a)
+    }
+
     /// The left operand's slice for `turn`, with `k` along its rows.
     pub fn left(&self, turn: &Index) -> Window<'_> {
-        let Contraction { axes, a, .. } = self.contraction;
         Window {
-            element: Box::new(|m, k| self.point.with(&axes.m, m).with(&axes.k, k).expr(a)),
+            element: Box::new(|m, k| self.left_element(m, k)),
             rows: self.rows.clone(),
             columns: self.slice(turn, &self.terms),
         }
@@ -143,14 +178,19 @@ impl<'e, 'k> Block<'e, 'k> {
         }
     }
 
-    /// The right operand's slice for `turn`, with `k` along its rows.
-    pub fn right(&self, turn: &Index) -> Window<'_> {
-        let extent = match &self.contraction.b {
+    /// The terms of the right operand that can be read.
+    pub fn right_terms(&self) -> &Index {
+        match &self.contraction.b {
             // Packed rows are padded with zeros to whole vectors.
             Right::Packed(tensor, _) => &self.e.task.operand(*tensor).shape[2],
             _ => &self.terms,
-        };
-        self.for_each_result(self.columns.clone(), self.slice(turn, extent), |result, n, k| {
+        }
+    }
+
+    /// The right operand's slice for `turn`, with `k` along its rows.
+    pub fn right(&self, turn: &Index) -> Window<'_> {
+        let terms = self.slice(turn, self.right_terms());
+        self.for_each_result(self.columns.clone(), terms, |result, n, k| {
             self.right_element(result, n, k)
         })
     }

@@ -129,9 +129,7 @@ pub(super) fn live_registers(layout: Layout, problem: Problem) -> u32 {
     const FETCHED_VECTOR: u32 = 8;
 
     let Split { atoms, .. } = layout.tiling.split;
-    let is_blocked = layout.atom.sum_type().is_float()
-        && problem.k.div_ceil(layout.tiling.depth.into()) > layout.longest_chain();
-    let sums = atoms.count() * layout.atom.sums() * if is_blocked { 2 } else { 1 };
+    let sums = atoms.count() * layout.atom.sums() * if layout.is_blocked(problem) { 2 } else { 1 };
     let fetched = layout.slice_bytes().div_ceil(VECTOR_BYTES * layout.threads());
     let operands = match layout.atom.unit() {
         Some(unit) => 2 * (unit.a_registers() + atoms.across * unit.b_registers()),

@@ -3,14 +3,17 @@
 //!
 //! A work-group makes one tile of sums. It stages and multiplies the operands one slice of `k` at
 //! a time, leaves the sums in local memory, and runs the epilogue along their rows, so that stores
-//! are whole vectors whatever the atom's layout.
+//! are whole vectors whatever the atom's layout. [`direct`] is its form for a phone, with no
+//! local memory.
 
 mod block;
 mod cpu;
 mod cpu_configs;
+pub(super) mod direct;
 mod epilogue;
 mod gpu_configs;
 mod pipeline;
+mod register_tile;
 pub(super) mod tiling;
 
 use claret_graph::Schedule;

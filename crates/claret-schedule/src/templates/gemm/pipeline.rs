@@ -2,11 +2,11 @@
 //! in local memory, with later ones loading while the first is multiplied.
 
 use claret_kernel::ir::{Space, Stmt};
-use claret_kernel::{BlockedSum, Buffer, DType, Index, Position, Value};
+use claret_kernel::{Buffer, DType, Index, Position, Value};
 use itertools::Itertools;
 
 use super::block::Block;
-use crate::emit::{Evaluator, Lanes, Summation};
+use crate::emit::{Evaluator, Lanes};
 use crate::matrix::accumulators::{Accumulators, Left, Rounded};
 use crate::matrix::decode::{self, Record};
 use crate::matrix::tile::Tile;
@@ -42,27 +42,17 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>) -> Tile<'k> {
     pipeline.fill();
 
     let sums = Accumulators::new(e, atom, layout.tiling.split);
-    let blocked = match e.summation {
-        Summation::Sequential => Vec::new(),
-        _ => sums.all().map(BlockedSum::new).collect(),
-    };
+    let totals = block.totals(sums.all());
     let take_turn = |turn: Index| {
         pipeline.await_slice(&turn);
         pipeline.multiply(&sums, &turn);
     };
     block.each_turn(take_turn, || {
         pipeline.await_products();
-        for &sum in &blocked {
-            match e.summation {
-                Summation::Compensated => sum.end_block(),
-                _ => sum.end_block_roughly(),
-            }
-        }
+        totals.end_block();
     });
     pipeline.drain();
-    for sum in blocked {
-        sum.partial.set(sum.total.get());
-    }
+    totals.finish();
 
     let c = Tile::new(memory, 0, layout.sum_stride());
     if layout.records.is_some() {

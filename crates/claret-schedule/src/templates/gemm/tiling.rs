@@ -17,6 +17,8 @@ pub enum Instruction {
     WarpGroup,
     /// Plain multiply-adds, though it has a matrix unit.
     Fma,
+    /// Multiply-adds of pairs of halves, whose sums join `F32` ones after each slice.
+    Pairs,
 }
 
 /// How a contraction is cut into work-groups.
@@ -27,7 +29,7 @@ pub struct Tiling {
     pub(super) split: Split,
     /// The depth of a staged slice of the operands.
     pub(super) depth: u32,
-    /// Slices that are staged at once.
+    /// Slices that are staged at once: none, if operands go straight to registers.
     pub(super) stages: u32,
     pub(super) instruction: Instruction,
 }
@@ -41,13 +43,16 @@ struct StoredTiling {
     wide: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     fma: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pairs: bool,
 }
 
 impl From<StoredTiling> for Tiling {
-    fn from(StoredTiling { split, depth, stages, wide, fma }: StoredTiling) -> Self {
-        let instruction = match (wide, fma) {
-            (true, _) => Instruction::WarpGroup,
-            (_, true) => Instruction::Fma,
+    fn from(StoredTiling { split, depth, stages, wide, fma, pairs }: StoredTiling) -> Self {
+        let instruction = match (wide, fma, pairs) {
+            (true, _, _) => Instruction::WarpGroup,
+            (_, true, _) => Instruction::Fma,
+            (_, _, true) => Instruction::Pairs,
             _ => Instruction::Atom,
         };
         Self { split, depth, stages, instruction }
@@ -57,7 +62,8 @@ impl From<StoredTiling> for Tiling {
 impl From<Tiling> for StoredTiling {
     fn from(Tiling { split, depth, stages, instruction }: Tiling) -> Self {
         let wide = instruction == Instruction::WarpGroup;
-        Self { split, depth, stages, wide, fma: instruction == Instruction::Fma }
+        let fma = instruction == Instruction::Fma;
+        Self { split, depth, stages, wide, fma, pairs: instruction == Instruction::Pairs }
     }
 }
 
@@ -236,6 +242,12 @@ impl Layout {
         let additions =
             Accuracy::SINGLE_ROUNDINGS * self.accuracy.allowance() - depth.min(BLOCK_ROUNDINGS);
         additions / depth.div_ceil(BLOCK_ROUNDINGS)
+    }
+
+    /// Whether the sums of `problem` are added in blocks, which takes a second register for each.
+    pub fn is_blocked(self, problem: Problem) -> bool {
+        self.atom.sum_type().is_float()
+            && problem.k.div_ceil(self.tiling.depth.into()) > self.longest_chain()
     }
 
     /// The slices in each block of a longer sum.

@@ -19,7 +19,7 @@ pub(super) use self::division::Config;
 use self::division::Division;
 use self::weights::{Encoding, Weights};
 use self::work_group::WorkGroup;
-use super::template::{Cost, Template, max_threads, overloads};
+use super::template::{Cost, Template, max_threads, overloads, spill_factor};
 use crate::emit::Emitter;
 use crate::module::Streamed;
 use crate::task::sizes::Sizes;
@@ -115,6 +115,18 @@ impl Gemv<'_> {
             && division.staged_vectors() <= MOST_STAGED_VECTORS
             && division.local_bytes() <= self.target.local_memory
             && division.roundings() <= self.contraction.accuracy.most_roundings()
+    }
+
+    /// An estimate of the most registers that a work-item needs at once, with no async copies.
+    fn live_registers(&self, division: &Division<'_>) -> u32 {
+        /// Positions, counters and sums.
+        const FIXED: u32 = 24;
+        let Config { records, rows, .. } = division.config;
+        let step_words = records * self.source.bytes() / self.source.lanes() / 4;
+        let staging =
+            4 * division.staged_vectors() * (1 + self.contraction.statistics.len() as u32);
+        let multiplying = step_words.max(4 * rows);
+        FIXED + division.steps_ahead() * step_words + staging.max(multiplying)
     }
 
     /// A work-item's instructions for one record.
@@ -230,11 +242,13 @@ impl<'a> Template<'a> for Gemv<'a> {
         let times = [issuing, waiting, loading];
         let time =
             times.into_iter().fold(0.0, f64::max) + UNHIDDEN_SHARE * times.iter().sum::<f64>();
+        let time = time
+            + groups * machine.streaming_group_start
+            + machine.cold_instruction * ahead * step / 2.0;
         Cost {
             spills: overloads(self.target, config.threads, in_flight as u32 / 4),
             time: time
-                + groups * machine.streaming_group_start
-                + machine.cold_instruction * ahead * step / 2.0,
+                * spill_factor(self.target, self.source.unit, self.live_registers(&division)),
         }
     }
 

@@ -3,14 +3,21 @@
 
 use claret_graph::opaque::LinearAttention;
 use claret_kernel::routine::{Frame, Routine};
-use claret_kernel::{DType, Value};
+use claret_kernel::{DType, Index, Value};
 
 pub(in crate::templates) fn write(routine: &mut Routine<'_>, layer: &LinearAttention) {
+    /// What one access to the state costs, in operations.
+    const ACCESS: u32 = 16;
+    /// The passes over a column in a step, apart from one for each query.
+    const PASSES: u32 = 3;
+
     let columns = &layer.batch * layer.heads * &layer.width;
-    routine.for_each("linear_attention", &columns, |frame, at| run_column(frame, layer, at));
+    let busy = columns.greatest(routine.target.compute_units * routine.threads(256));
+    let flops = busy * &layer.depth * (ACCESS * (PASSES + layer.queries));
+    routine.for_each("linear_attention", &columns, |frame, at| run_column(frame, layer, at, flops));
 }
 
-fn run_column<'k>(frame: &Frame<'k>, layer: &LinearAttention, number: Value<'k>) {
+fn run_column<'k>(frame: &Frame<'k>, layer: &LinearAttention, number: Value<'k>, flops: Index) {
     let k = frame.builder;
     let steps = frame.size(&layer.steps);
     let depth = frame.size(&layer.depth);
@@ -32,10 +39,12 @@ fn run_column<'k>(frame: &Frame<'k>, layer: &LinearAttention, number: Value<'k>)
         sum.get()
     };
 
-    k.for_range(0, depth, 1, |row| {
-        state(row).store(load(LinearAttention::FIRST_STATE, place(matrix, row)));
-    });
-    k.for_range(0, steps, 1, |step| {
+    let start = || {
+        k.for_range(0, depth, 1, |row| {
+            state(row).store(load(LinearAttention::FIRST_STATE, place(matrix, row)));
+        });
+    };
+    frame.each_step(&layer.steps, flops, start, |step| {
         // The position of this step's head in `[batch, steps, heads]`.
         let head = (matrix / heads * steps + step) * heads + matrix % heads;
         if let Some(decays) = &layer.decays {

@@ -66,6 +66,8 @@ impl Problem {
 /// The most steps with no loop, for vectors along a row and across rows.
 const MOST_UNROLLED_ALONG: u64 = 8;
 const MOST_UNROLLED_ACROSS: u64 = 25;
+/// The registers to allow for each lane of such a step: its operands, and a share of all else.
+const STEP_REGISTERS_PER_LANE: u32 = 4;
 
 impl<'a> RowPasses<'a> {
     /// The walk from row to row, and the one along a row.
@@ -101,6 +103,9 @@ impl<'a> RowPasses<'a> {
         };
         let config = |(threads, team): (u32, u32)| {
             let most = if along { MOST_UNROLLED_ALONG } else { MOST_UNROLLED_ACROSS };
+            let most = self.target.item_registers.map_or(most, |registers| {
+                most.min((registers / (STEP_REGISTERS_PER_LANE * lanes)).into())
+            });
             let unrolled = problem.can_unroll(team, most);
             Config { lanes, along, team, teams: threads / team, batch: 1, unrolled }
         };

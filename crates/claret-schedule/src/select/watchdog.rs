@@ -1,0 +1,76 @@
+//! Cuts a long launch into several. Windows and Android reset a GPU that one launch holds for about
+//! two seconds.
+//!
+//! A launch is cut between work-groups, or between the steps of a recurrence. Neither changes a bit
+//! of the results.
+
+use claret_kernel::routine::Steps;
+use claret_kernel::{DType, Index, Target, fingerprint, verify, with_first_group};
+
+use super::variant::{FLOPS_PER_BYTE, Table};
+use crate::module::{Launch, Param};
+use crate::task::{Task, Work};
+
+/// Each piece is an object in the driver.
+const MOST_PIECES: u64 = 4096;
+
+pub(super) struct Watchdog<'a> {
+    pub target: &'a Target,
+    /// The largest dimensions of the variant.
+    pub dims: &'a [i64],
+    pub params: &'a mut Table<Param>,
+}
+
+impl Watchdog<'_> {
+    /// The launches that do the work of `launch`, which has so many `groups`.
+    pub fn cut(&mut self, launch: Launch, task: &Task, groups: &Index) -> Vec<Launch> {
+        let pieces = match &task.work {
+            Work::Custom(routine) => {
+                routine.steps.as_ref().and_then(|it| self.by_steps(&launch, it))
+            }
+            _ => self.by_groups(&launch, groups),
+        };
+        pieces.unwrap_or_else(|| vec![launch])
+    }
+
+    /// How many pieces so many `flops` need, if they need several and have the `parts` for that.
+    fn pieces(&self, flops: u64, parts: u64) -> Option<u32> {
+        let count = flops.div_ceil(self.target.launch_flops?.max(1)).min(parts).min(MOST_PIECES);
+        (count > 1).then_some(count as u32)
+    }
+
+    fn size(&mut self, dtype: DType, size: Index) -> usize {
+        self.params.position(Param::Size(dtype, size))
+    }
+
+    fn by_groups(&mut self, launch: &Launch, groups: &Index) -> Option<Vec<Launch>> {
+        let pieces = self.pieces(launch.load.saturating_mul(FLOPS_PER_BYTE), launch.most_groups)?;
+        let kernel = with_first_group(&launch.kernel);
+        // It may have no room for one more argument.
+        verify(&kernel, self.target).ok()?;
+        let id = fingerprint(&kernel);
+        let shifted = Launch { id, kernel: kernel.into(), pieces, ..launch.clone() };
+        let length = groups.div_ceil(pieces);
+        let piece = |number: u32| {
+            let first = &length * number;
+            let mut piece = shifted.clone();
+            piece.groups = self.size(DType::U32, (groups - &first).least(&length).greatest(0));
+            piece.params.push(self.size(DType::I32, first));
+            piece
+        };
+        Some((0..pieces).map(piece).collect())
+    }
+
+    fn by_steps(&mut self, launch: &Launch, steps: &Steps) -> Option<Vec<Launch>> {
+        let count = steps.count.at(self.dims) as u64;
+        let pieces = self.pieces(count.saturating_mul(steps.flops.at(self.dims) as u64), count)?;
+        let length = steps.count.div_ceil(pieces);
+        let piece = |number: u32| {
+            let mut piece = Launch { pieces, ..launch.clone() };
+            piece.params[steps.first] = self.size(DType::I32, &length * number);
+            piece.params[steps.first + 1] = self.size(DType::I32, length.clone());
+            piece
+        };
+        Some((0..pieces).map(piece).collect())
+    }
+}

@@ -1,0 +1,179 @@
+//! The configs of products with no local memory, and the model of their cost.
+//!
+//! On a phone's GPU, local memory is the cache or little faster, and barriers are dear. So the
+//! work-items share nothing but that cache. No number here was fitted to a measurement.
+
+use claret_graph::Schedule;
+use claret_kernel::{DeviceClass, Index, Target};
+use itertools::iproduct;
+
+use super::Gemm;
+use super::block::Block;
+use super::register_tile::{RegisterTile, Share};
+use super::tiling::{Instruction, Layout, Problem, Tiling};
+use crate::emit::{Emitter, Summation};
+use crate::matrix::accumulators::Split;
+use crate::task::atom::Atom;
+use crate::task::sizes::Sizes;
+use crate::task::{Right, Task};
+use crate::templates::template::{Cost, Template, max_threads, overloads, spill_factor};
+
+/// The deepest slice whose terms are added as halves. Each half of a pair takes every other term.
+const MOST_PAIRED_TERMS: u32 = 32;
+
+// In a work-item's instructions.
+/// Finding and loading one register of an operand.
+const LOADED_REGISTER: f64 = 1.5;
+/// Decoding one quantised weight.
+const DECODE: f64 = 3.0;
+/// Finding one row's place in a convolution's window, and whether that is padding.
+const WINDOW: f64 = 10.0;
+/// The rest of a slice.
+const SLICE: f64 = 8.0;
+/// One store of the epilogue.
+const STORE: f64 = 30.0;
+/// Bringing one byte into a core's cache.
+const CACHED_BYTE: f64 = 1.0;
+
+pub(in crate::templates) struct Direct<'a>(Gemm<'a>);
+
+impl Direct<'_> {
+    fn instructions(&self) -> Vec<Instruction> {
+        let contraction = self.0.contraction;
+        let mut instructions = vec![Instruction::Atom];
+        if contraction.may_sum_halves && !matches!(contraction.b, Right::Quantized(..)) {
+            instructions.push(Instruction::Pairs);
+        }
+        instructions
+    }
+
+    fn splits(&self) -> Vec<Split> {
+        let split = |(&teams, &atoms)| Split::new(teams, atoms);
+        if self.0.contraction.atom.unit().is_some() {
+            let teams = [[2, 2, 1], [4, 2, 1], [4, 1, 1], [1, 4, 1], [1, 1, 1]];
+            return iproduct!(&teams, &[[2, 4], [2, 2], [1, 2], [1, 1]]).map(split).collect();
+        }
+        let teams = [[8, 8, 1], [16, 8, 1], [16, 4, 1], [64, 1, 1], [2, 32, 1], [2, 4, 1]];
+        let atoms = [[4, 8], [8, 4], [4, 4], [3, 4], [2, 4], [1, 4], [2, 2]];
+        iproduct!(&teams, &atoms).map(split).collect()
+    }
+
+    fn is_convolution(&self) -> bool {
+        self.0.contraction.axes.k.len() > 1
+    }
+
+    /// An estimate of the most registers that a work-item needs at once.
+    fn live_registers(&self, layout: Layout, problem: Problem) -> u32 {
+        /// Counters, and what addresses are worked out in.
+        const FIXED: u32 = 12;
+        /// What is kept of each row's place in a convolution.
+        const WINDOW_ROW: u32 = 3;
+
+        let share = Share::of(layout);
+        let is_paired = layout.tiling.instruction == Instruction::Pairs;
+        let copies = 1 + u32::from(layout.is_blocked(problem)) + u32::from(is_paired);
+        let sums = share.rows * share.columns * copies;
+        let operands = (share.columns + 1) * share.registers;
+        let places = share.rows * if self.is_convolution() { WINDOW_ROW } else { 1 };
+        FIXED + sums + operands + places + share.columns
+    }
+
+    /// A work-item's instructions for one slice.
+    fn slice_instructions(&self, layout: Layout) -> f64 {
+        let contraction = self.0.contraction;
+        let share = Share::of(layout);
+        let depth = layout.tiling.depth;
+        let sums = f64::from(share.rows * share.columns);
+        let loads = f64::from(share.rows + share.columns) * LOADED_REGISTER;
+        let decoding = match contraction.b {
+            Right::Quantized(..) => f64::from(share.columns) * DECODE,
+            _ => 0.0,
+        };
+        let steps = f64::from(depth / share.depth);
+        let multiplying = steps * f64::from(share.registers) * (sums + loads + decoding);
+
+        // A slice that stays at one position of the window finds that only once.
+        let stays = contraction.axes.k.last().is_some_and(|it| it.extent().is_multiple_of(depth));
+        let windows = match (self.is_convolution(), stays) {
+            (false, _) => 0.0,
+            (true, true) => 1.0,
+            (true, false) => steps,
+        };
+        let is_paired = layout.tiling.instruction == Instruction::Pairs;
+        let widening = if is_paired { 2.0 * sums } else { 0.0 };
+        multiplying + windows * f64::from(share.rows) * WINDOW + widening + SLICE
+    }
+}
+
+impl<'a> Template<'a> for Direct<'a> {
+    type Config = Tiling;
+    type Problem = Problem;
+
+    fn new(task: &'a Task, target: &'a Target) -> Option<Self> {
+        let gemm = Gemm::new(task, target).filter(|_| target.class == DeviceClass::Mobile)?;
+        let takes_operands = match gemm.contraction.atom {
+            Atom::Mma(unit, _) => unit.ignored_bits == 0 && unit.encoding.is_none(),
+            _ => true,
+        };
+        (takes_operands && gemm.contraction.unit_records().is_none()).then_some(Self(gemm))
+    }
+
+    fn problem(&self, sizes: &Sizes<'_>) -> Problem {
+        self.0.problem(sizes)
+    }
+
+    fn configs(&self, problem: &Problem) -> Vec<Tiling> {
+        let tiling = |(instruction, split, depth)| Tiling { split, depth, stages: 0, instruction };
+        let fits = |&tiling: &Tiling| {
+            let layout = self.0.layout(tiling);
+            let step = Share::of(layout).depth;
+            tiling.split.atoms.across.is_multiple_of(self.0.contraction.results)
+                && tiling.depth >= step
+                && (tiling.depth == step || u64::from(tiling.depth / 2) < problem.k)
+                && (tiling.instruction != Instruction::Pairs || tiling.depth <= MOST_PAIRED_TERMS)
+                && layout.threads() <= max_threads(self.0.target)
+        };
+        let all = iproduct!(self.instructions(), self.splits(), [64, 32, 16, 8, 4]);
+        all.map(tiling).filter(fits).collect()
+    }
+
+    fn cost(&self, &problem: &Problem, tiling: Tiling) -> Cost {
+        let target = self.0.target;
+        let layout = self.0.layout(tiling);
+        let share = Share::of(layout);
+        let slices = problem.k.div_ceil(tiling.depth.into()) as f64;
+        let threads = f64::from(layout.threads());
+        let vectors = (share.columns / self.0.contraction.results).div_ceil(4);
+        let stores = f64::from(share.rows * vectors) * STORE;
+        let own = slices * self.slice_instructions(layout) + stores;
+        let caching = slices * f64::from(layout.slice_bytes()) * CACHED_BYTE;
+
+        let groups = problem.tiles(layout.output).div_ceil(target.compute_units.into()) as f64;
+        let items = (groups * threads.max(32.0)).max(target.machine.busy_items);
+        let registers = self.live_registers(layout, problem);
+        Cost {
+            spills: overloads(target, layout.threads(), 0),
+            time: (items * own + groups * caching) * spill_factor(target, None, registers),
+        }
+    }
+
+    fn threads(&self, tiling: Tiling) -> u32 {
+        self.0.threads(tiling)
+    }
+
+    fn summation(&self, tiling: Tiling, sizes: &Sizes<'_>) -> Summation {
+        self.0.summation(tiling, sizes)
+    }
+
+    fn schedule(&self, tiling: Tiling) -> Schedule {
+        self.0.schedule(tiling)
+    }
+
+    fn generate(&self, e: &Emitter<'_>, tiling: Tiling) -> Index {
+        let block = Block::new(e, self.0.contraction, self.0.layout(tiling));
+        let tile = RegisterTile::new(&block);
+        tile.sum();
+        tile.store();
+        block.groups.clone()
+    }
+}
