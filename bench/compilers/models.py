@@ -14,7 +14,7 @@ from bench.decoders.graph import Graph
 from bench.decoders.shapes import SHAPES, Decoder, Shape
 from bench.models import cache as model_cache
 from bench.models.cases import Case, applies
-from bench.models.rows import Row
+from bench.models.rows import TRANSFORMERS, Row
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Subject:
 
     title: str
     arguments: list[str]
-    narrow_operands: str | None
-    """`f16` or `int8`, if its products should go to a unit that takes those."""
+    works: set[str]
+    """What it has that a unit could take: see `WORKS`."""
 
 
 def rows(chosen: list[Row], cache: Path, jobs: int) -> list[Subject]:
@@ -40,10 +40,16 @@ def rows(chosen: list[Row], cache: Path, jobs: int) -> list[Subject]:
         Subject(
             f"{case.row.title}, {case.variant}",
             [str(case.onnx), "--input", str(case.inputs), "--precision", case.precision],
-            None if case.variant == "f32" else case.variant.partition("-")[0],
+            _works(case),
         )
         for case in model_cache.fill(cases, jobs)
     ]
+
+
+def _works(case: Case) -> set[str]:
+    if case.variant == "f16":
+        return {"f16", "attention"} if case.row.model in TRANSFORMERS else {"f16"}
+    return {"int8"} if case.is_int8 else set()
 
 
 class OneLayer(Decoder):
@@ -65,9 +71,9 @@ def decoders(cache: Path) -> list[Subject]:
             sizes = {"batch_size": 1, "sequence_length": new}
             sizes |= {"past_sequence_length": past, "total_sequence_length": past + new}
             dims = [f"--dim={name}={size}" for name, size in sizes.items()]
-            operands = "f16" if (format_name, step) == ("q4f16", "prompt") else None
+            works = {"4-bit", "attention"} if format_name == "q4f16" else set()
             title = f"Decoder, {format_name}, {step}"
-            subjects.append(Subject(title, [str(decoder.onnx), *dims], operands))
+            subjects.append(Subject(title, [str(decoder.onnx), *dims], works))
     return subjects
 
 
@@ -77,7 +83,7 @@ def sampler(cache: Path) -> list[Subject]:
     if not file.exists():
         with replacing(file) as path, file.with_suffix(".data").open("wb") as data:
             onnx.save(_sampler(Graph(data)), path)
-    return [Subject("Sampler, f16", [str(file), "--precision", "f16"], "f16")]
+    return [Subject("Sampler, f16", [str(file), "--precision", "f16"], {"f16", "attention", "int8"})]
 
 
 def _sampler(graph: Graph) -> onnx.ModelProto:

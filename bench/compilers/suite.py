@@ -1,22 +1,25 @@
 """Compiles models' kernels with AMD's, Intel's and Mesa's compilers, which need no GPU, and prints
 their registers, spills and occupancy.
 
-It fails if a kernel does not compile, if a matrix or dot instruction is missing from its listing, or
-if a kernel spills on AMD. It needs onnx, Debian, micromamba and clang-19, and fetches the rest. The
-benchmark's rows need what `models` does.
+It fails if a kernel does not compile or spills, if a matrix or dot instruction is missing from a
+listing, or if Intel's compiler makes a product narrower than it could be. It needs onnx, Debian,
+micromamba and clang-19, and fetches the rest. The benchmark's rows need what `models` does.
 """
 
 import argparse
 import json
-import shutil
+import re
+import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 from bench.common import options as shared
 from bench.common.files import ROOT
 from bench.compilers import models
 from bench.compilers.models import Subject
-from bench.compilers.vendors import COMPILERS, Amd, Compiled, Job, output_of
+from bench.compilers.targets import TARGETS, WORKS, Gpu
+from bench.compilers.vendors import Compiled, Job, output_of
 from bench.models.rows import parse_rows
 
 COLUMNS = "{:42}{:>8}{:>11}{:>10}{:>12}{:>11}{:>9}"
@@ -25,7 +28,7 @@ HEADINGS = ("kernels", "registers", "spilling", "most spill", "occupancy", "on u
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--targets", nargs="+", choices=COMPILERS, default=list(COMPILERS), metavar="PROFILE")
+    add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS), metavar="PROFILE")
     add("--rows", nargs="*", default=["main"], metavar="ROW", help="as for `models`; may be none")
     add("--no-decoder", action="store_true", help="leave out the 4-bit decoder")
     add("--each", action="store_true", help="print every kernel, and not only those that spill")
@@ -42,54 +45,88 @@ def run(options: argparse.Namespace) -> bool:
     faults = []
     for target in options.targets:
         print(f"\n{COLUMNS.format(target, *HEADINGS)}", flush=True)
-        for subject in subjects:
-            kernels = _compile(subject, target, options)
-            _print(subject, kernels, options.each)
-            faults += [f"{target}, {subject.title}: {it}" for it in _faults(subject, target, kernels)]
+        compiled = _compile(subjects, target, options)
+        for subject, kernels in zip(subjects, compiled, strict=True):
+            _print(subject.title, kernels, options.each)
+            found = _faults(subject, TARGETS[target], kernels)
+            faults += [f"{target}, {subject.title}: {fault}" for fault in found]
+        _print_row("All", list({k: it for some in compiled for k, it in some.items()}.values()))
     for fault in faults:
         print(f"FAILED {fault}")
     return not faults
 
 
-def _compile(subject: Subject, target: str, options: argparse.Namespace) -> dict[Path, Compiled]:
-    """Leaves each kernel's source and listing in the cache."""
-    folder = options.cache / "listings" / target / subject.title.replace(", ", "-")
-    shutil.rmtree(folder, ignore_errors=True)
-    output_of(options.claret, "emit", *subject.arguments, "--target", target, "--out", folder)
-    language = json.loads((folder / "plan.json").read_text())["language"]
-    job = Job(sorted(folder.glob("*.cl")), language, options.cache / "compilers", options.jobs)
-    return dict(zip(job.files, COMPILERS[target].compile(job), strict=True))
+def _compile(
+    subjects: list[Subject], target: str, options: argparse.Namespace
+) -> list[dict[Path, Compiled]]:
+    """Leaves each kernel's source and listing in the cache, and compiles only those that changed."""
+    folder = options.cache / "listings" / target
+    folder.mkdir(parents=True, exist_ok=True)
+    sources = []
+    for subject in subjects:
+        with tempfile.TemporaryDirectory() as out:
+            output_of(options.claret, "emit", *subject.arguments, "--target", target, "--out", out)
+            language = json.loads(Path(out, "plan.json").read_text())["language"]
+            sources.append([_keep(file, folder) for file in sorted(Path(out).glob("*.cl"))])
+
+    new = sorted({file for files in sources for file in files if not _record(file).exists()})
+    job = Job(new, language, options.cache / "compilers", options.jobs)
+    for file, compiled in zip(new, TARGETS[target].compiler.compile(job), strict=True):
+        _record(file).write_text(json.dumps(asdict(compiled)))
+    return [
+        {file: Compiled(**json.loads(_record(file).read_text())) for file in files}
+        for files in sources
+    ]
 
 
-def _print(subject: Subject, kernels: dict[Path, Compiled], each: bool) -> None:
-    def print_row(title: str, some: list[Compiled]) -> None:
-        def span(numbers: list[int]) -> str:
-            return "-".join(map(str, sorted({min(numbers), max(numbers)})))
+def _record(source: Path) -> Path:
+    return source.with_suffix(".json")
 
-        cells = [
-            len(some),
-            span([it.registers for it in some]),
-            sum(it.spilled > 0 for it in some),
-            max(it.spilled for it in some),
-            span([it.occupancy for it in some]),
-            sum(it.uses_unit for it in some),
-        ]
-        print(COLUMNS.format(title[:41], *cells), flush=True)
 
-    print_row(subject.title, list(kernels.values()))
+def _keep(source: Path, folder: Path) -> Path:
+    kept = folder / source.name
+    if not kept.exists() or kept.read_bytes() != source.read_bytes():
+        _record(kept).unlink(missing_ok=True)
+        kept.write_bytes(source.read_bytes())
+    return kept
+
+
+def _print_row(title: str, kernels: list[Compiled]) -> None:
+    def span(numbers: list[int]) -> str:
+        return "-".join(map(str, sorted({min(numbers), max(numbers)})))
+
+    cells = [
+        len(kernels),
+        span([it.registers for it in kernels]),
+        sum(it.spilled > 0 for it in kernels),
+        max(it.spilled for it in kernels),
+        span([it.occupancy for it in kernels]),
+        sum(it.uses_unit for it in kernels),
+    ]
+    print(COLUMNS.format(title[:41], *cells), flush=True)
+
+
+def _print(title: str, kernels: dict[Path, Compiled], each: bool) -> None:
+    _print_row(title, list(kernels.values()))
     for file, kernel in kernels.items():
         if each or kernel.spilled:
-            print_row(f"  {file.stem}", [kernel])
+            _print_row(f"  {file.stem}", [kernel])
 
 
-def _faults(subject: Subject, target: str, kernels: dict[Path, Compiled]) -> Iterator[str]:
-    is_amd = isinstance(COMPILERS[target], Amd)
+def _faults(subject: Subject, gpu: Gpu, kernels: dict[Path, Compiled]) -> Iterator[str]:
+    on_unit = []
     for file, kernel in kernels.items():
-        if " mma_" in file.read_text() and not kernel.uses_unit:
+        source = file.read_text()
+        if kernel.uses_unit:
+            on_unit.append(source)
+        elif " mma_" in source:
             yield f"{file.stem} lost its matrix or dot instruction"
-        if is_amd and kernel.spilled:
+        if kernel.spilled:
             yield f"{file.stem} spills"
-    # Each of these targets has a unit for halves and one for bytes.
-    has_units = is_amd or target.startswith(("intel-arc", "intel-lunar"))
-    if has_units and subject.narrow_operands and not any(it.uses_unit for it in kernels.values()):
-        yield f"no kernel multiplies {subject.narrow_operands} on a unit"
+        # Arc A's matrix instructions exist only at 8 lanes.
+        is_product = file.stem.startswith("k_contract") and "mma_xmx8" not in source
+        if is_product and kernel.occupancy < gpu.least_occupancy:
+            yield f"{file.stem} has only {kernel.occupancy} lanes"
+    for work in sorted(subject.works & gpu.works):
+        if not any(re.search(WORKS[work], source, re.DOTALL) for source in on_unit):
+            yield f"no kernel has a matrix, dot or packed instruction for {work}"

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ class Compiled:
     occupancy: int
     """Waves that a SIMD holds at once, or on Intel the lanes of one."""
     uses_unit: bool
-    """Whether it has a matrix or dot-product instruction."""
+    """Whether it has a matrix or dot-product instruction, or on Mali one for pairs of halves."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Job:
 
 
 class Compiler(Protocol):
-    def compile(self, job: Job) -> list[Compiled]: ...
+    def compile(self, job: Job) -> Iterator[Compiled]: ...
 
 
 def output_of(*command: str | Path, variables: dict[str, str] | None = None) -> str:
@@ -78,7 +79,7 @@ class Amd:
 
     architecture: str
 
-    def compile(self, job: Job) -> list[Compiled]:
+    def compile(self, job: Job) -> Iterator[Compiled]:
         folder = job.tools / "rocm"
         if not folder.exists():
             create = ["micromamba", "create", "--yes", "--no-deps", "--channel", "conda-forge"]
@@ -102,7 +103,7 @@ class Amd:
             )
 
         with ThreadPoolExecutor(job.processes) as pool:
-            return list(pool.map(compile_one, job.files))
+            yield from pool.map(compile_one, job.files)
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Intel:
 
     device: str
 
-    def compile(self, job: Job) -> list[Compiled]:
+    def compile(self, job: Job) -> Iterator[Compiled]:
         folder = _from_sid(job, "intel", "amd64", "intel-ocloc libigc2 libigdfcl2")
         ocloc = [folder / "run", max((folder / "usr/bin").glob("ocloc-*"))]
 
@@ -133,11 +134,15 @@ class Intel:
             )
 
         with ThreadPoolExecutor(job.processes) as pool:
-            return list(pool.map(compile_one, job.files))
+            yield from pool.map(compile_one, job.files)
 
 
-def _mesa_output(job: Job, architecture: str, driver: str, variables: dict[str, str]) -> list[str]:
+def _mesa_output(
+    job: Job, architecture: str, driver: str, variables: dict[str, str], options: str = ""
+) -> list[str]:
     """What Rusticl prints for each kernel, over a shim that stands in for the GPU."""
+    if not job.files:
+        return []
     packages = "mesa-opencl-icd mesa-drm-shim ocl-icd-libopencl1 python3-minimal libpython3-stdlib"
     folder = _from_sid(job, f"mesa-{architecture}", architecture, packages)
     variables = variables | {
@@ -147,7 +152,7 @@ def _mesa_output(job: Job, architecture: str, driver: str, variables: dict[str, 
         "MESA_SHADER_CACHE_DISABLE": "true",
     }
     python = [folder / "run", Path("/usr/bin/python3"), Path(opencl.__file__)]
-    text = output_of(*python, f"-cl-std={job.language}", *job.files, variables=variables)
+    text = output_of(*python, f"-cl-std={job.language} {options}", *job.files, variables=variables)
     listings = text.split(opencl.SEPARATOR)[1:]
     for file, listing in zip(job.files, listings, strict=True):
         file.with_suffix(".s").write_text(listing)
@@ -160,7 +165,7 @@ class Adreno:
 
     gpu: str
 
-    def compile(self, job: Job) -> list[Compiled]:
+    def compile(self, job: Job) -> Iterator[Compiled]:
         def read(text: str) -> Compiled:
             # Rusticl builds two versions of a kernel, and the second is the one that it runs.
             listing = text.rpartition("Native code")[2]
@@ -172,19 +177,30 @@ class Adreno:
             )
 
         variables = {"FD_GPU_ID": self.gpu, "IR3_SHADER_DEBUG": "disasm"}
-        return list(map(read, _mesa_output(job, "amd64", "freedreno", variables)))
+        return map(read, _mesa_output(job, "amd64", "freedreno", variables))
 
 
-# For each built-in profile that has one.
-COMPILERS: dict[str, Compiler] = {
-    "amd-gfx1030-rocm": Amd("gfx1030"),
-    "amd-gfx1100-rocm": Amd("gfx1100"),
-    "amd-gfx1150-apu": Amd("gfx1150"),
-    "amd-gfx1201-rocm": Amd("gfx1201"),
-    "amd-gfx942-rocm": Amd("gfx942"),
-    "intel-igpu-46d1": Intel("adl-n"),
-    "intel-arc-a770": Intel("dg2-g10"),
-    "intel-arc-b580": Intel("bmg-g21"),
-    "intel-lunar-lake": Intel("lnl-m"),
-    "rusticl-freedreno-a690": Adreno("660"),
-}
+@dataclass(frozen=True)
+class Mali:
+    """Mesa's compiler, which is not Arm's. Debian builds it only for Arm, so QEMU runs it."""
+
+    gpu: str
+
+    def compile(self, job: Job) -> Iterator[Compiled]:
+        def read(listing: str) -> Compiled:
+            return Compiled(
+                registers=_number(r"(\d+) (?:work )?reg", listing),
+                spilled=_number(r"(\d+):\d+ spills", listing),
+                occupancy=_number(r"(\d+) threads", listing),
+                uses_unit=bool(re.search(r"\b(IDP\.v4|FMA\.v2f16)", listing)),
+            )
+
+        qemu = _from_sid(job, "qemu", "amd64", "qemu-user") / "usr/bin"
+        variables = {
+            "PAN_GPU_ID": self.gpu,
+            "BIFROST_MESA_DEBUG": "shaderdb,shaders",
+            "PATH": f"{os.environ['PATH']}{os.pathsep}{qemu}",
+        }
+        # Mesa has the instruction only by its name in Khronos's extension.
+        alias = "-Darm_dot_acc(a,b,c)=(dot(a,b)+(c))"
+        return map(read, _mesa_output(job, "arm64", "panfrost", variables, alias))

@@ -30,8 +30,9 @@ PEERS = {
     "onnxruntime": Peer("onnxruntime", "bench.models.peers:OnnxRuntime", ("f32", *NARROW_FILES)),
     "tinygrad": Peer("tinygrad", "bench.models.peers:Tinygrad", ("f32",)),
 }
-# `claret-serial` has one thread, and `claret-cold` starts with every kernel cache empty.
-ENGINES = ("claret", "claret-serial", "claret-cold", *PEERS)
+# `claret-serial` has one thread, `claret-cold` starts with every kernel cache empty, and
+# `claret-portable` gives the driver standard OpenCL C alone.
+ENGINES = ("claret", "claret-serial", "claret-cold", "claret-portable", *PEERS)
 
 
 class Runner(Protocol):
@@ -55,6 +56,8 @@ class ClaretRunner:
         self._empty_cache = tempfile.TemporaryDirectory()
         if job.engine == "claret-serial":
             self._claret = replace(self._claret, threads=1)
+        if job.engine == "claret-portable":
+            self._claret = replace(self._claret, device=f"{claret.device}:portable")
         if job.engine == "claret-cold":
             variables = dict.fromkeys(CACHE_VARIABLES, self._empty_cache.name)
             self._claret = replace(self._claret, variables=variables)

@@ -22,7 +22,7 @@ from bench.models.check import error_limit
 from bench.models.engines import ENGINES, PEERS, ClaretRunner, PeerRunner, Runner
 from bench.models.job import Job
 from bench.models.rows import ROW_SETS, TITLES, parse_rows
-from bench.models.targets import targets
+from bench.models.targets import print_portable_targets, targets
 
 # PoCL's thread limit, under its old and new names.
 POCL_THREAD_VARIABLES = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
@@ -64,6 +64,7 @@ def run(options: argparse.Namespace) -> bool:
         for start in range(0, len(jobs), options.jobs):
             _set_up_and_time(jobs[start : start + options.jobs], claret, recorder)
     print_targets(targets(), recorder.measured)
+    print_portable_targets(recorder.measured)
     return cases == wanted and recorder.claret_was_right
 
 

@@ -1,7 +1,9 @@
 """What claret aims for on the models."""
 
+import statistics
 from collections.abc import Iterator
 
+from bench.common.results import Results
 from bench.common.targets import H100, HOST, Target
 from bench.models.cases import cell_of
 from bench.models.rows import Row, parse_rows
@@ -24,6 +26,31 @@ H100_NARROW_MS = {
 }
 H100_LAUNCHES = {"resnet50:1": 75, "resnet50:32": 75, "bert:1": 125, "bert:32": 125}
 H100_TIMES_AS_FAST_AS_PYTORCH = {"f32": 1.5, "tf32": 1.0, "f16": 1.0}
+# MNN 3.6.1 through OpenCL, at f32 and from host to host.
+H100_MNN_MS = {
+    "resnet50:1": 4.06,
+    "resnet50:32": 31.5,
+    "mobilenet_v2:1": 1.41,
+    "vit:1": 24.8,
+    "bert:1": 13.8,
+    "bert:32": 39.7,
+    "minilm:1": 4.03,
+}
+PORTABLE_TIMES_AS_FAST_AS_MNN = {"geometric mean": 4.0, "worst row": 2.5}
+
+
+def print_portable_targets(results: Results) -> None:
+    """Holds the portable path against MNN, if every row was timed on an H100."""
+    speedups = []
+    for text, theirs in H100_MNN_MS.items():
+        ours = results.get((cell_of(Row.parse(text), "f32"), "claret-portable"))
+        if not (ours and ours.timing and ours.timing.median_ms and H100 in ours.timing.device):
+            return
+        speedups.append(theirs / ours.timing.median_ms)
+    found = {"geometric mean": statistics.geometric_mean(speedups), "worst row": min(speedups)}
+    for name, least in PORTABLE_TIMES_AS_FAST_AS_MNN.items():
+        verdict = "met" if found[name] >= least else "MISSED"
+        print(f"{verdict:<7}portable, {name}: {found[name]:.2f} times MNN's speed, limit {least}")
 
 
 def targets() -> Iterator[Target]:

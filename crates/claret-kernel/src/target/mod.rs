@@ -112,9 +112,11 @@ pub struct Target {
     pub max_allocation: u64,
     /// Bytes of kernel arguments, a buffer counting 8.
     pub max_argument_bytes: u32,
-    /// The 32-bit registers that a work-item can use, in a sub-group of 16 or more, if they are few
-    /// enough for a config to need more.
+    /// The 32-bit registers that a work-item can use, if they are few enough for a config to need
+    /// more.
     pub item_registers: Option<u32>,
+    /// The same in a kernel that uses a matrix unit, if it has more there.
+    pub unit_registers: Option<u32>,
     /// The most operations that one launch should have, if a watchdog may end a long one.
     pub launch_flops: Option<u64>,
     /// The `f32` lanes that elementwise code should work on at once.
@@ -255,6 +257,7 @@ impl Target {
             max_allocation: 1 << 30,
             max_argument_bytes: 1024,
             item_registers: None,
+            unit_registers: None,
             launch_flops: None,
             vector_lanes: 4,
             math_library: true,

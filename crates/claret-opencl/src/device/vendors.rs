@@ -16,6 +16,8 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
     device.dialect.half_pixels = device.target.computes_halves();
     device.target.item_registers = profile.item_registers();
     device.target.matrix_units = extension_units(profile);
+    // A kernel with XMX instructions asks for the large register file.
+    device.target.unit_registers = xmx_size(profile).map(|_| 256);
     if let Some(architecture) = amd_architecture(profile) {
         add_amd(device, architecture);
     }

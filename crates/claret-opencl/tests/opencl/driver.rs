@@ -18,6 +18,7 @@ fn devices_keep_the_instructions_they_claim() {
         assert_eq!(proven.dialect, claimed.dialect);
         assert_eq!(proven.target.matrix_units, claimed.target.matrix_units);
         assert_eq!(proven.target.async_copy, claimed.target.async_copy);
+        assert_eq!(context.recorder().is_some(), claimed.command_buffers);
         assert!(proven.target.local_memory + 1024 >= claimed.target.local_memory);
     }
 }

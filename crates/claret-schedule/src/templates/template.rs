@@ -116,20 +116,13 @@ pub(super) fn max_threads(target: &Target) -> u32 {
     target.max_group_size.min(target.max_group_dims[0])
 }
 
-/// The registers that a work-item can use in a kernel with this `unit`, if they are few.
-pub(super) fn register_limit(target: &Target, unit: Option<MatrixUnit>) -> Option<u32> {
-    // The work-items of a narrower sub-group share the same registers among fewer.
-    let factor = unit.map_or(1, |unit| (16 / unit.lanes()).max(1));
-    Some(target.item_registers? * factor)
-}
-
 /// How many times slower a config is taken to be, if it needs so many `registers`. One that spills
 /// comes after nearly all that do not, and the less it spills the sooner.
 pub(super) fn spill_factor(target: &Target, unit: Option<MatrixUnit>, registers: u32) -> f64 {
     /// The factor for the first register that is spilled, and what each further one adds.
     const FIRST: f64 = 4.0;
     const FURTHER: f64 = 0.5;
-    match register_limit(target, unit) {
+    match unit.and(target.unit_registers).or(target.item_registers) {
         Some(limit) if registers > limit => FIRST + FURTHER * f64::from(registers - limit),
         _ => 1.0,
     }

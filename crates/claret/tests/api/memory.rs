@@ -25,6 +25,22 @@ fn outputs_are_the_callers_own() {
 }
 
 #[test]
+fn an_input_is_overwritten_where_it_is() {
+    for session in sessions(models::add("n", "")) {
+        let mut a = floats(&[2], [0.0; 2]).to_device(session.device()).unwrap();
+        let is_on_host = a.is_on_host();
+        for first in [1.0_f32, 5.0] {
+            a.overwrite(|bytes| bytes.copy_from_slice(bytemuck::bytes_of(&[first, 2.0]))).unwrap();
+            assert_eq!(add(&session, &a, &floats(&[], [1.0])).unwrap(), [first + 1.0, 3.0]);
+            assert_eq!(a.is_on_host(), is_on_host);
+        }
+        let _clone = a.clone();
+        let refusal = a.overwrite(|_| unreachable!()).unwrap_err();
+        assert!(refusal.to_string().contains("a clone of it exists"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_warm_run_allocates_nothing() {
     for session in sessions(models::attention(16)) {
         let run = |length: usize| {

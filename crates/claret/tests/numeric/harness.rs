@@ -69,7 +69,8 @@ pub static VENUES: LazyLock<Vec<Venue>> = LazyLock::new(|| {
     }
     let emulated = venues.len();
     for device in (0..).map_while(|number| Device::select(&format!("opencl:{number}")).ok()) {
-        let distinct = if device.target().matrix_units.is_empty() { 1 } else { 3 };
+        let has_float_unit = device.target().matrix_units.iter().any(|it| it.sum_type.is_float());
+        let distinct = if has_float_unit { 3 } else { 1 };
         venues.extend(
             precisions[..distinct].iter().map(|&it| venue(&device, device.target().clone(), it)),
         );

@@ -22,6 +22,7 @@ mod passes;
 mod persistent;
 mod quantized;
 mod recurrent;
+mod replay;
 mod rows;
 mod source;
 mod weights;

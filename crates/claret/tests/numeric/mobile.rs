@@ -1,4 +1,4 @@
-//! What small GPUs get by default: operands in images, and modest work-groups.
+//! What small GPUs get by default: operands in images, no local memory, and modest work-groups.
 
 use claret::{DType, DeviceClass, Precision, Profile, Target};
 use claret_graph::{Graph, ops};
@@ -6,7 +6,8 @@ use claret_kernel::ir::Space;
 use claret_schedule::{Plan, Program, Slot};
 use itertools::{Itertools, iproduct};
 
-use crate::harness::{Example, VENUES, Venue, check_at, constant, input, relu};
+use crate::contract::{self, Conv};
+use crate::harness::{Example, VENUES, Venue, check_at, constant, input, relu, run};
 use crate::nd::Nd;
 
 /// Three layers. The second's output is of a width that whole pixels cannot store.
@@ -70,6 +71,74 @@ fn images_give_the_right_values_as_they_grow_and_give_way_to_buffers() {
         let name = format!("a phone at {precision} on {device}");
         let venue = Venue { name, device: device.clone(), target: phone(), precision };
         check_at(&venue, 0, &layers(), &[3, 9, 32, 33, 9].map(example));
+    }
+}
+
+fn emulated(profile: &str, precision: Precision) -> Venue {
+    let target = Profile::find(profile).unwrap().target();
+    let name = format!("{profile} at {precision}");
+    Venue { name, device: VENUES[0].device.clone(), target, precision }
+}
+
+/// Plain multiply-adds, pairs of halves, and a matrix unit.
+fn phones() -> [Venue; 3] {
+    [
+        emulated("adreno-650", Precision::F32),
+        emulated("mali-g610", Precision::F16),
+        emulated("mali-g720", Precision::F16),
+    ]
+}
+
+#[test]
+fn convolutions_take_no_local_memory() {
+    let layers = [Conv { stride: 2, ..Conv::new([3, 32], 3) }, Conv::new([32, 22], 3)];
+    let mut graph = Graph::new();
+    let x = input(&mut graph, &[-1, 3, 13, 11]);
+    let y = layers.iter().fold(x, |x, layer| layer.add(&mut graph, x));
+    graph.output(y);
+    let x = Nd::random(&[2, 3, 13, 11], 1);
+    let example = (vec![x.clone()], vec![layers.iter().fold(x, |x, layer| layer.apply(&x))]);
+    for venue in phones() {
+        let program = Program::new(graph.clone(), &venue.target, venue.precision).unwrap();
+        for step in program.plan(&[2]).unwrap().steps {
+            let mut spaces = step.kernel.buffers.iter().map(|it| it.space);
+            assert!(!spaces.any(|it| matches!(it, Space::Local { .. })), "{}", venue.name);
+        }
+        for config in [0, 7, 30] {
+            check_at(&venue, config, &graph, std::slice::from_ref(&example));
+        }
+    }
+}
+
+#[test]
+fn sums_of_halves_that_overflow_are_made_again() {
+    let venue = emulated("mali-g610", Precision::F16);
+    let weights = Nd::from_fn(&[64, 16], |at| if at[0] < 32 { 300.0 } else { -299.0 });
+    let graph = contract::dense(&weights, &Nd::from_fn(&[16], |_| 0.0));
+    let program = Program::new(graph.clone(), &venue.target, venue.precision).unwrap();
+    let config = program.plan(&[40]).unwrap().steps[0].choice.config;
+    assert!(format!("{config:?}").contains("Pairs"), "{config:?}");
+    // In the last row each product is over the largest half, though the whole sum is not.
+    let x = Nd::from_fn(&[40, 64], |at| if at[0] == 39 { 400.0 } else { 0.0 });
+    let got = run(&venue.session(&graph, 0), std::slice::from_ref(&x)).unwrap();
+    assert_eq!(got[0].data, x.matmul(&weights).data);
+}
+
+#[test]
+fn long_launches_are_cut_and_give_the_same_bits() {
+    let whole = Venue { target: phone(), ..emulated("adreno-650", Precision::F32) };
+    for device in VENUES.iter().map(|venue| &venue.device).unique_by(|device| device.id()) {
+        let [whole, cut] = [None, Some(20_000)].map(|flops| {
+            let target = whole.target.clone().with(|it| it.launch_flops = flops);
+            let venue = Venue { name: whole.name.clone(), device: device.clone(), target, ..whole };
+            venue.session(&layers(), 0)
+        });
+        // The last pieces of the shorter run are empty.
+        for rows in [256, 129] {
+            let inputs = example(rows).0;
+            assert_eq!(run(&cut, &inputs).unwrap()[0].data, run(&whole, &inputs).unwrap()[0].data);
+            assert!(cut.stats().launches > 2 * whole.stats().launches);
+        }
     }
 }
 

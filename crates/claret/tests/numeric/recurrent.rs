@@ -1,15 +1,15 @@
 //! The recurrent kernel, on a gated cell of two phases.
 
-use claret::DType;
+use claret::{DType, Precision, Target};
 use claret_graph::Graph;
 use claret_graph::ops::{self, Cell, Direction, Phase, Recurrence};
 use claret_kernel::UnaryOp::Tanh;
 
-use crate::harness::{check, constant, input, launches, shape};
+use crate::harness::{VENUES, Venue, check, check_at, constant, input, launches, run, shape};
 use crate::nd::Nd;
 
 #[test]
-fn all_steps_take_one_launch() {
+fn all_steps_take_one_launch_unless_that_would_meet_a_watchdog() {
     // A CPU takes these in vectors of each of its widths.
     const H: usize = 22;
     let weights = [1, 2].map(|seed| Nd::random(&[2, H, H], seed).map(|x| x / 4.0));
@@ -61,4 +61,15 @@ fn all_steps_take_one_launch() {
     let examples = [[1, 1], [9, 2], [3, 35], [2, 53]].map(example);
     check(&graph, &examples);
     assert_eq!(launches(&graph, &examples[0].0), launches(&graph, &examples[1].0));
+
+    let target = Target::plain_gpu().with(|it| it.launch_flops = Some(8 << 20));
+    let device = VENUES[0].device.clone();
+    let watched = Venue { name: "a watched GPU".into(), device, target, precision: Precision::F32 };
+    check_at(&watched, 0, &graph, &examples);
+    let session = watched.session(&graph, 0);
+    let [one_step, nine_steps] = [0, 1].map(|number| {
+        run(&session, &examples[number].0).unwrap();
+        session.stats().launches
+    });
+    assert!(nine_steps >= one_step + 3, "{one_step} and {nine_steps}");
 }

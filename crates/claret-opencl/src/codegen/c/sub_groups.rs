@@ -10,6 +10,10 @@ impl Printer<'_> {
         let Some(size) = self.dialect.sub_group_size else { return };
         let is_xmx = |unit: &MatrixUnit| unit.name.starts_with("xmx");
         let mut needed = self.kernel.matrix_units().iter().any(is_xmx);
+        if needed {
+            // With 0, the compiler may halve the threads of a vector engine to double their registers.
+            self.line(r#"__attribute__((annotate("num-thread-per-eu 0")))"#);
+        }
         walk(&self.kernel.body, &mut |stmt| {
             needed |= matches!(stmt, Stmt::Let(_, Op::Shuffle { .. } | Op::Reduce { .. }));
         });

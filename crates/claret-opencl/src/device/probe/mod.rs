@@ -126,7 +126,7 @@ fn check_local_memory(context: &mut Context) -> Result<()> {
 fn check_command_buffers(context: &mut Context) -> Result<()> {
     let recorder =
         if context.device.command_buffers { Recorder::of(context.device.id) } else { None };
-    let fits = fourth_launch().group_items() <= context.target().max_group_size;
+    let fits = fourth_launch().group_size[0] <= context.target().max_group_size;
     if recorder.is_some() && fits && passes(context, Probe { recorder, ..fourth_launch().into() })?
     {
         context.recorder = recorder;
