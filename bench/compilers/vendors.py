@@ -192,7 +192,7 @@ class Mali:
                 registers=_number(r"(\d+) (?:work )?reg", listing),
                 spilled=_number(r"(\d+):\d+ spills", listing),
                 occupancy=_number(r"(\d+) threads", listing),
-                uses_unit=bool(re.search(r"\b(IDP\.v4|FMA\.v2f16)", listing)),
+                uses_unit=bool(re.search(r"\b(IDP\w*\.v4|FMA\.v2f16)", listing)),
             )
 
         qemu = _from_sid(job, "qemu", "amd64", "qemu-user") / "usr/bin"

@@ -33,7 +33,7 @@ mod error;
 pub use build::Progress;
 pub use cache::{CacheUsage, KernelCache};
 pub use codegen::c::{legal, print};
-pub use codegen::dialect::{Dialect, Language, SubGroups};
+pub use codegen::dialect::{Dialect, HalfConversion, Language, SubGroups};
 pub use codegen::member::{Link, Member, PrefetchArguments};
 pub use codegen::{Listing, Syntax};
 pub use context::Context;

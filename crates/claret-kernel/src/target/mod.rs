@@ -228,6 +228,11 @@ impl Target {
         self.f16 && self.half_subnormals
     }
 
+    /// Whether a work-item has too few registers to hold the next operands while it multiplies these.
+    pub fn has_few_registers(&self) -> bool {
+        self.item_registers.is_some_and(|count| count < 128)
+    }
+
     /// Whether a microkernel or a matrix unit multiplies `U8` by `I8`.
     pub fn multiplies_bytes(&self) -> bool {
         self.byte_panels || self.matrix_units.iter().any(|unit| unit.sum_type.is_int())

@@ -102,7 +102,7 @@ const QUARTER_OF_16: Bits =
 const QUARTER_OF_32: Bits =
     Bits(&[Row(0), Row(1), Row(2), Row(3), Column(3), Column(4)], COLUMNS_8);
 const MFMA_K16: Layouts = Layouts::symmetric(QUARTER_OF_16, QUARTER_OF_16);
-const MFMA_K32: Layouts = Layouts::symmetric(QUARTER_OF_32, QUARTER_OF_32);
+const MFMA_K32: Layouts = Layouts::symmetric(QUARTER_OF_32, QUARTER_OF_16);
 
 /// 8 × 8 sums on 16 lanes, each of which has two rows of two.
 const FOUR_SUMS: Bits = Bits(&[Column(0), Column(1), Row(0), Row(1)], &[Column(2), Row(2)]);

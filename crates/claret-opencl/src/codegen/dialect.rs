@@ -31,6 +31,18 @@ pub enum SubGroups {
     Amd,
 }
 
+/// How halves are converted to and from floats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum HalfConversion {
+    /// By `vload_halfN` and `vstore_halfN`, which every device has.
+    #[default]
+    Vectors,
+    /// The same, a lane at a time. Mesa's compilers take a vector through memory.
+    Scalars,
+    /// By casts, where the device computes halves. Images of halves are then read as halves.
+    Native,
+}
+
 /// What a device's compiler accepts. The default is plain OpenCL C 1.2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Dialect {
@@ -40,6 +52,10 @@ pub struct Dialect {
     pub sub_groups: Option<SubGroups>,
     /// The size that kernels ask their sub-groups to have, where they can ask.
     pub sub_group_size: Option<u32>,
+    /// On Intel's GPUs, the least size that the compiler may choose if it is not asked.
+    pub least_sub_group: Option<u32>,
+    /// Whether to let Intel's compiler halve the threads of a vector engine, to double their registers.
+    pub large_registers: bool,
     /// If inline PTX can be used, the compute capability: 90 for 9.0. Shuffles need it.
     pub ptx: Option<u32>,
     /// Whether the driver takes a whole program as PTX. Asynchronous copies, matrix instructions
@@ -51,8 +67,8 @@ pub struct Dialect {
     /// Whether to ask that long loops stay rolled. Unrolled, their loads are hoisted until the
     /// registers spill.
     pub rolled_loops: bool,
-    /// Whether an image of halves can be read as halves, with no conversion.
-    pub half_pixels: bool,
+    /// How halves are converted, where PTX does not do it.
+    pub half_conversion: HalfConversion,
 }
 
 impl Dialect {

@@ -22,7 +22,8 @@ pub(super) fn add_sub_groups(device: &mut Capabilities, profile: &Profile) {
     }
     dialect.sub_group_size = fixed_size;
     target.shuffle_width = Some(width);
-    target.sub_group_reduce = fixed_size.is_some();
+    // It would hold a kernel to the 8 lanes that only the matrix instructions need.
+    target.sub_group_reduce = fixed_size.is_some() && xmx_size(profile) != Some(8);
     target.whole_sub_groups = true;
 }
 

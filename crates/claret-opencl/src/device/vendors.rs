@@ -5,7 +5,7 @@ use claret_kernel::{DeviceClass, MatrixUnit};
 use super::Capabilities;
 use super::profile::properties::NAME;
 use super::sub_groups::{add_sub_groups, narrowest_intel_size, xmx_size};
-use crate::{Profile, SubGroups};
+use crate::{HalfConversion, Profile, SubGroups};
 
 pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
     add_sub_groups(device, profile);
@@ -13,11 +13,17 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
         return;
     }
     device.dialect.rolled_loops = profile.item_registers().is_some();
-    device.dialect.half_pixels = device.target.computes_halves();
+    device.dialect.half_conversion = match device.target.computes_halves() {
+        true => HalfConversion::Native,
+        false => HalfConversion::Scalars,
+    };
     device.target.item_registers = profile.item_registers();
     device.target.matrix_units = extension_units(profile);
-    // A kernel with XMX instructions asks for the large register file.
-    device.target.unit_registers = xmx_size(profile).map(|_| 256);
+    if xmx_size(profile).is_some() {
+        device.dialect.large_registers = true;
+        device.target.item_registers = Some(128);
+        device.target.unit_registers = Some(256);
+    }
     if let Some(architecture) = amd_architecture(profile) {
         add_amd(device, architecture);
     }
@@ -26,6 +32,7 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
         device.target.matrix_units.clear();
     }
     if let Some(size) = narrowest_intel_size(profile) {
+        device.dialect.least_sub_group = Some(size);
         // Intel counts vector engines. A work-group runs on a core, which has several.
         let engines = if size >= 16 { 8 } else { 16 };
         device.target.compute_units = device.target.compute_units.div_ceil(engines);

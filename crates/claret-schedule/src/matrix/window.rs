@@ -178,31 +178,49 @@ impl<'a> Window<'a> {
     /// The chunks that this work-item stages into `tile`.
     pub fn share(&self, e: &Emitter<'_>, tile: &Tile<'_>) -> Share {
         let chunking = self.chunking(e, tile.vector_length());
+        let total = self.total(chunking);
+        let chunk = |first| self.chunk(chunking, &e.thread + first);
+        let chunks = (0..total).step_by(e.threads as usize).map(chunk).collect();
+        Share { lanes: chunking.lanes, total, chunks }
+    }
+
+    /// The number of chunks in a window that a work-group shares.
+    fn total(&self, chunking: Chunking) -> i64 {
         let (down, across) = chunking.count(&self.rows.size, &self.columns.size);
-        let total = (&down * &across).as_constant().expect("a shared tile's size is constant");
+        (down * across).as_constant().expect("a shared tile's size is constant")
+    }
+
+    fn chunk(&self, chunking: Chunking, number: Index) -> Chunk {
+        let (down, across) = chunking.count(&self.rows.size, &self.columns.size);
         // Neighbours that read down the window read 32 bytes together, the least that memory moves.
         let is_paired = chunking.direction == Direction::Down && down.is_multiple_of(2);
         let together = if is_paired { 2 } else { 1 };
-        let chunk = |first| {
-            let number = &e.thread + first;
-            let (rest, neighbour) = number.div_mod(&together.into());
-            let (row, column) = rest.div_mod(&across);
-            Chunk { number, position: chunking.position(row * together + neighbour, column) }
-        };
-        let chunks = (0..total).step_by(e.threads as usize).map(chunk).collect();
-        Share { lanes: chunking.lanes, total, chunks }
+        let (rest, neighbour) = number.div_mod(&together.into());
+        let (row, column) = rest.div_mod(&across);
+        Chunk { number, position: chunking.position(row * together + neighbour, column) }
+    }
+
+    /// Makes the whole copy, shared among the work-group, in a loop that holds one vector at a time.
+    pub fn copy_in_turn<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) {
+        let chunking = self.chunking(e, tile.vector_length());
+        let total = self.total(chunking);
+        e.repeat(Index::from(total).div_ceil(e.threads), |turn| {
+            let chunks = vec![self.chunk(chunking, turn * e.threads + &e.thread)];
+            let share = Share { lanes: chunking.lanes, total, chunks };
+            self.fetch_unless(e, tile, &share, |_, _, _| false).write(e);
+        });
     }
 
     /// Starts the copy, shared among the work-group, with zeros for the overhang. Nothing is written
     /// to the tile until the result is.
     pub fn fetch<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) -> Fetched<'k> {
-        self.fetch_unless(e, tile, |_, _, _| false)
+        self.fetch_unless(e, tile, &self.share(e, tile), |_, _, _| false)
     }
 
     /// As [`Self::fetch`], but what can be is written by async copies, which start at once.
     pub fn fetch_async<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) -> Fetched<'k> {
         let full = tile.vector_length();
-        self.fetch_unless(e, tile, |share, Chunk { number, position }, to| {
+        self.fetch_unless(e, tile, &self.share(e, tile), |share, Chunk { number, position }, to| {
             let lanes = share.lanes;
             let is_whole_vector =
                 |at: &Index| lanes.contiguous(at) && lanes.pick(at, 0).is_multiple_of(full);
@@ -231,13 +249,13 @@ impl<'a> Window<'a> {
         &self,
         e: &Emitter<'k>,
         tile: &Tile<'k>,
+        share: &Share,
         copy_otherwise: impl Fn(&Share, &Chunk, &Index) -> bool,
     ) -> Fetched<'k> {
-        let share = self.share(e, tile);
         let mut values = Vec::new();
         for chunk in &share.chunks {
             let to = tile.at(&chunk.position.row, &chunk.position.column);
-            if copy_otherwise(&share, chunk, &to) {
+            if copy_otherwise(share, chunk, &to) {
                 continue;
             }
             let (element, inside) = self.at(&chunk.position);

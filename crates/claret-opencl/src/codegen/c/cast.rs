@@ -6,6 +6,7 @@ use claret_kernel::{DType, Scalar, Type};
 use super::Printer;
 use super::arithmetic::{int, resized_mask, test, unsigned};
 use super::spelling::{convert, literal, type_name, width};
+use crate::HalfConversion;
 
 impl Printer<'_> {
     pub(super) fn cast(&mut self, operand: ValueId, to: Type) -> String {
@@ -54,22 +55,37 @@ impl Printer<'_> {
         if self.dialect.ptx.is_some() {
             return self.convert_half(operand, to);
         }
-        if let Some(arguments) = self.half_pixels.get(&operand).cloned() {
-            self.enable("cl_khr_fp16");
-            return format!("as_ushort4(read_imageh({arguments}))");
-        }
-        let n = width(to.lanes);
-        let a = self.value(operand);
-        if to.dtype == DType::F16 {
+        let lanes = match self.dialect.half_conversion {
+            HalfConversion::Native => return self.cast_half_natively(operand, to),
+            HalfConversion::Vectors => to.lanes,
+            HalfConversion::Scalars => 1,
+        };
+        let n = width(lanes);
+        let function = if to.dtype == DType::F16 {
             let store = format!("vstore_half{n}_rte(x, 0, (half *)&bits);");
             let body = [&format!("ushort{n} bits;"), &store, "return bits;"];
             self.helper(&format!("ushort{n} to_half{n}(float{n} x)"), &body);
-            format!("to_half{n}({a})")
+            format!("to_half{n}")
         } else {
             let body = format!("return vload_half{n}(0, (const half *)&bits);");
             self.helper(&format!("float{n} from_half{n}(ushort{n} bits)"), &[&body]);
-            format!("from_half{n}({a})")
+            format!("from_half{n}")
+        };
+        if lanes == to.lanes {
+            format!("{function}({})", self.value(operand))
+        } else {
+            self.per_lane(&function, to, &[operand])
         }
+    }
+
+    fn cast_half_natively(&mut self, operand: ValueId, to: Type) -> String {
+        self.enable("cl_khr_fp16");
+        let n = width(to.lanes);
+        let a = self.value(operand);
+        if to.dtype != DType::F16 {
+            return format!("convert_float{n}(as_half{n}({a}))");
+        }
+        self.half_pixels(operand).unwrap_or_else(|| format!("as_ushort{n}(convert_half{n}({a}))"))
     }
 }
 

@@ -8,13 +8,14 @@ mod cast;
 mod inline_ptx;
 mod matrix;
 mod memory;
+mod packed;
 mod spelling;
 mod sub_groups;
 
 use std::collections::BTreeSet;
 
 use claret_kernel::ir::{Op, Stmt, ValueId, walk};
-use claret_kernel::{DType, Kernel, Scalar, Target, Type, legalize};
+use claret_kernel::{BinaryOp, DType, Kernel, Scalar, Target, Type, legalize};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use spelling::{literal, type_name};
@@ -80,8 +81,8 @@ struct Printer<'a> {
     /// Pragmas, which sort first, and declarations that use none of each other.
     preamble: &'a mut BTreeSet<String>,
     constants: FxHashMap<ValueId, Scalar>,
-    /// For each pixel that could be read as halves, the arguments that read it.
-    half_pixels: FxHashMap<ValueId, String>,
+    /// What each value that has been printed is.
+    definitions: FxHashMap<ValueId, &'a Op>,
     fences: &'static str,
     text: String,
     depth: usize,
@@ -96,13 +97,13 @@ impl<'a> Printer<'a> {
             }
         });
         let fences = memory::fences(kernel);
-        let half_pixels = FxHashMap::default();
+        let definitions = FxHashMap::default();
         Self {
             kernel,
             dialect,
             preamble,
             constants,
-            half_pixels,
+            definitions,
             fences,
             text: String::new(),
             depth: 0,
@@ -116,6 +117,10 @@ impl<'a> Printer<'a> {
         }
         let [x, y, z] = kernel.group_size;
         self.line(format!("kernel __attribute__((reqd_work_group_size({x}, {y}, {z})))"));
+        if self.dialect.large_registers {
+            // With 0, the number is the compiler's to choose.
+            self.line(r#"__attribute__((annotate("num-thread-per-eu 0")))"#);
+        }
         self.require_sub_group_size();
         let arguments = memory::arguments(kernel).map(|text| format!("\n    {text}")).join(",");
         self.line(format!("void {}({arguments})\n{{", function_name(kernel)));
@@ -166,7 +171,7 @@ impl<'a> Printer<'a> {
         self.line(format!("{} v{} = {expression};", type_name(self.ty(value)), value.0));
     }
 
-    fn nested(&mut self, block: &[Stmt]) {
+    fn nested(&mut self, block: &'a [Stmt]) {
         self.depth += 1;
         for stmt in block {
             self.stmt(stmt);
@@ -174,17 +179,11 @@ impl<'a> Printer<'a> {
         self.depth -= 1;
     }
 
-    fn stmt(&mut self, stmt: &Stmt) {
+    fn stmt(&mut self, stmt: &'a Stmt) {
         match *stmt {
             Stmt::Let(_, Op::Const(_)) => {}
-            Stmt::Let(value, Op::ImageRead { image, x, y, inside }) => {
-                let arguments = self.pixel_arguments(image, x, y, inside);
-                self.define(value, &format!("read_imagef({arguments})"));
-                if self.dialect.half_pixels && self.kernel.buffer(image).dtype == DType::F16 {
-                    self.half_pixels.insert(value, arguments);
-                }
-            }
             Stmt::Let(value, ref op) => {
+                self.definitions.insert(value, op);
                 let expression = self.op(self.ty(value), op);
                 self.define(value, &expression);
             }
@@ -241,6 +240,7 @@ impl<'a> Printer<'a> {
             Op::GroupId(dimension) => format!("(int)get_group_id({dimension})"),
             Op::GroupCount(dimension) => format!("(int)get_num_groups({dimension})"),
             Op::Unary(op, a) => self.unary(op, a),
+            Op::Binary(BinaryOp::Or, a, b) if let Some(word) = self.word(a, b) => word,
             Op::Binary(op, a, b) => self.binary(op, a, b),
             Op::Index(op, a, b) => self.index(op, a, b),
             Op::MulAdd(a, b, c) => self.mul_add(ty, [a, b, c]),
@@ -255,7 +255,9 @@ impl<'a> Printer<'a> {
             Op::Load { from, mask } => self.load(ty, from, mask),
             Op::Atomic { op, at, operand } => self.atomic(ty, Some(op), at, &[operand]),
             Op::CompareSwap { at, expected, new } => self.atomic(ty, None, at, &[expected, new]),
-            Op::ImageRead { .. } => unreachable!("its statement prints it"),
+            Op::ImageRead { image, x, y, inside } => {
+                format!("read_imagef({})", self.pixel_arguments(image, x, y, inside))
+            }
             Op::Shuffle { value, lane, width } => match self.dialect.sub_groups {
                 Some(owner) => self.sub_group_shuffle(owner, value, lane, width),
                 None => self.shuffle(value, lane, width),

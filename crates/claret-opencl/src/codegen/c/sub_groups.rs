@@ -6,18 +6,36 @@ use claret_kernel::{BinaryOp, MatrixUnit};
 use super::{Language, Printer, SubGroups};
 
 impl Printer<'_> {
-    pub(super) fn require_sub_group_size(&mut self) {
-        let Some(size) = self.dialect.sub_group_size else { return };
+    /// The size that the kernel must ask its sub-groups to have, or gains by having.
+    fn sub_group_size(&self) -> Option<u32> {
+        /// Intel's compiler gives a product 8 lanes well before 16 would spill.
+        const PRODUCT_LANES: u32 = 16;
+
+        let fixed = self.dialect.sub_group_size?;
         let is_xmx = |unit: &MatrixUnit| unit.name.starts_with("xmx");
-        let mut needed = self.kernel.matrix_units().iter().any(is_xmx);
-        if needed {
-            // With 0, the compiler may halve the threads of a vector engine to double their registers.
-            self.line(r#"__attribute__((annotate("num-thread-per-eu 0")))"#);
-        }
-        walk(&self.kernel.body, &mut |stmt| {
-            needed |= matches!(stmt, Stmt::Let(_, Op::Shuffle { .. } | Op::Reduce { .. }));
+        let mut needs_fixed = self.kernel.matrix_units().iter().any(is_xmx);
+        let mut widest_shuffle = None;
+        let mut multiplies = false;
+        let mut waits = false;
+        walk(&self.kernel.body, &mut |stmt| match *stmt {
+            Stmt::Let(_, Op::Reduce { .. }) => needs_fixed = true,
+            Stmt::Let(_, Op::Shuffle { width, .. }) => {
+                widest_shuffle = widest_shuffle.max(Some(width))
+            }
+            Stmt::Let(_, Op::MulAdd(..)) | Stmt::Mma(_) => multiplies = true,
+            Stmt::Barrier => waits = true,
+            _ => {}
         });
-        if needed {
+        let least = self.dialect.least_sub_group;
+        if needs_fixed || widest_shuffle > least {
+            return Some(fixed);
+        }
+        let is_product = multiplies && waits && widest_shuffle.is_none();
+        least.filter(|_| is_product).map(|_| PRODUCT_LANES)
+    }
+
+    pub(super) fn require_sub_group_size(&mut self) {
+        if let Some(size) = self.sub_group_size() {
             self.rely_on("cl_intel_required_subgroup_size");
             self.line(format!("__attribute__((intel_reqd_sub_group_size({size})))"));
         }

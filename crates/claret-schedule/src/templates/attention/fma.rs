@@ -2,7 +2,7 @@
 //!
 //! The output stays in registers, and keys and values pass through one tile of local memory, a
 //! slice of their features at a time. So a head of 256 needs under 16 KiB of it. Each slice is
-//! fetched while the one before it is multiplied.
+//! fetched while the one before it is multiplied, unless registers are few.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use super::softmax::{OnlineSoftmax, RunningSum, Weights, combined};
 use crate::emit::{Evaluator, Lanes};
 use crate::matrix::accumulators::{Accumulators, Rounded, Split};
 use crate::matrix::tile::Tile;
-use crate::matrix::window::{Fetched, Span};
+use crate::matrix::window::{Span, Window};
 use crate::task::atom::Atom;
 use crate::templates::combine::Teams;
 
@@ -70,7 +70,12 @@ pub(super) struct Tiles {
     depth: Slices,
     width: Slices,
     residence: Queries,
+    /// Whether the next slice is held in registers while this one is multiplied.
+    prefetches: bool,
 }
+
+/// A slice of an operand, and the tile that it goes to.
+type Staging<'b, 'k> = (Window<'b>, Tile<'k>);
 
 fn stride(columns: u32) -> u32 {
     Atom::Fma.stride(columns)
@@ -93,6 +98,7 @@ impl Tiles {
             depth: Slices::new(head.key, most, LANES.0),
             width: Slices::new(head.value, most, 32),
             residence,
+            prefetches: !target.has_few_registers(),
         };
         let fitting =
             options.map(tiles).filter(|it| it.is_even() && it.local_bytes() <= target.local_memory);
@@ -109,8 +115,9 @@ impl Tiles {
         let queries = if self.residence == Queries::Throughout { 0 } else { self.queries };
         // Each vector that is on its way to local memory also has its addresses.
         let fetched = 3 * (self.keys + queries) * slice / (2 * self.threads);
+        let fetched = if self.prefetches { fetched } else { 0 };
         let sums = self.queries * self.keys.max(self.width.size) / self.threads;
-        FIXED + self.outputs() + 2 * sums + fetched
+        FIXED + self.outputs() + 4 * sums + fetched
     }
 
     /// Whether the work-items can share every step evenly, within their registers.
@@ -201,11 +208,11 @@ pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles) {
         softmax: OnlineSoftmax::new(e, e.summation),
         outputs: (0..tiles.width.count).map(slice).collect(),
     };
-    let mut first = kernel.fetch_keys(&block.keys(&0.into()), 0);
+    let mut first = kernel.key_slice(&block.keys(&0.into()), 0);
     if tiles.residence == Queries::Throughout {
-        first.push(block.query_window(0..tiles.depth.total()).fetch(e, &kernel.queries));
+        first.push((block.query_window(0..tiles.depth.total()), kernel.queries.clone()));
     }
-    kernel.write(first);
+    kernel.stage_after(&first, || ());
     e.repeat(&block.turns, |turn| {
         let keys = block.keys(&turn);
         kernel.find_weights(&keys);
@@ -214,39 +221,51 @@ pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles) {
     kernel.store();
 }
 
-impl<'k> Kernel<'_, 'k> {
+impl<'b, 'k> Kernel<'b, 'k> {
     fn shared_tile(&self, columns: u32) -> Tile<'k> {
         Tile::new(self.shared, 0, stride(columns))
     }
 
-    fn fetch_keys(&self, keys: &Span, slice: u32) -> Vec<Fetched<'k>> {
+    fn key_slice(&self, keys: &Span, slice: u32) -> Vec<Staging<'b, 'k>> {
         let block = self.block;
         let features = self.tiles.depth.nth(slice);
         let tile = self.shared_tile(self.tiles.depth.size);
-        let mut fetched = vec![block.key_window(keys, features.clone()).fetch(block.e, &tile)];
+        let mut operands = vec![(block.key_window(keys, features.clone()), tile)];
         if self.tiles.residence == Queries::ForOneSlice {
-            fetched.push(block.query_window(features).fetch(block.e, &self.queries));
+            operands.push((block.query_window(features), self.queries.clone()));
         }
-        fetched
+        operands
     }
 
-    fn fetch_values(&self, keys: &Span, slice: u32) -> Vec<Fetched<'k>> {
+    fn value_slice(&self, keys: &Span, slice: u32) -> Vec<Staging<'b, 'k>> {
         let window = self.block.value_window(keys, self.tiles.width.nth(slice)).transposed();
-        vec![window.fetch(self.block.e, &self.shared_tile(self.tiles.keys))]
+        vec![(window, self.shared_tile(self.tiles.keys))]
     }
 
-    fn write(&self, fetched: Vec<Fetched<'k>>) {
+    /// Writes `operands` to their tiles, once `work` is done.
+    fn stage_after(&self, operands: &[Staging<'b, 'k>], work: impl FnOnce()) {
+        let e = self.block.e;
+        if !self.tiles.prefetches {
+            work();
+            for (window, tile) in operands {
+                window.copy_in_turn(e, tile);
+            }
+            return;
+        }
+        let fetched = operands.iter().map(|(window, tile)| window.fetch(e, tile)).collect_vec();
+        work();
         for operand in fetched {
-            operand.write(self.block.e);
+            operand.write(e);
         }
     }
 
     /// Runs `multiply` on the slice that has been written, and then writes the `next`.
-    fn phase(&self, next: Vec<Fetched<'k>>, multiply: impl FnOnce()) {
-        self.block.e.k.barrier();
-        multiply();
-        self.block.e.k.barrier();
-        self.write(next);
+    fn phase(&self, next: &[Staging<'b, 'k>], multiply: impl FnOnce()) {
+        self.stage_after(next, || {
+            self.block.e.k.barrier();
+            multiply();
+            self.block.e.k.barrier();
+        });
     }
 
     /// Leaves the weights of `keys` in the tile of scores, and stages the first slice of values.
@@ -271,12 +290,12 @@ impl<'k> Kernel<'_, 'k> {
         for slice in 0..depth.count {
             let is_last = slice + 1 == depth.count;
             let next =
-                if is_last { self.fetch_values(keys, 0) } else { self.fetch_keys(keys, slice + 1) };
+                if is_last { self.value_slice(keys, 0) } else { self.key_slice(keys, slice + 1) };
             let queries = match self.tiles.residence {
                 Queries::Throughout => self.queries.from(0, depth.nth(slice).start),
                 Queries::ForOneSlice => self.queries.clone(),
             };
-            self.phase(next, || {
+            self.phase(&next, || {
                 dots.multiply(
                     &queries,
                     &self.shared_tile(depth.size),
@@ -307,10 +326,10 @@ impl<'k> Kernel<'_, 'k> {
         let width = self.tiles.width;
         for (slice, outputs) in (0..).zip(&self.outputs) {
             let next = match slice + 1 < width.count {
-                true => self.fetch_values(keys, slice + 1),
-                false => self.fetch_keys(next_keys, 0),
+                true => self.value_slice(keys, slice + 1),
+                false => self.key_slice(next_keys, 0),
             };
-            self.phase(next, || {
+            self.phase(&next, || {
                 let added = Accumulators::new(e, Atom::Fma, self.tiles.split(width.size));
                 let values = self.shared_tile(self.tiles.keys);
                 added.multiply(&self.scores, &values, self.tiles.keys, Rounded::Already);

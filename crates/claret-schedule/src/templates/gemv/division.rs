@@ -1,6 +1,7 @@
 //! The config of the matrix-vector template, and what follows from it.
 
 use claret_graph::fuse::volume;
+use claret_kernel::Target;
 use serde::{Deserialize, Serialize};
 
 use super::multiply::{CHAINS, parts};
@@ -33,14 +34,22 @@ pub(super) struct Division<'a> {
     pub all_strips: u32,
     /// The steps along a strip in one slice.
     pub steps: u32,
+    most_steps_ahead: u32,
 }
 
 impl<'a> Division<'a> {
-    pub fn new(contraction: &'a Contraction, source: &'a Weights, config: Config) -> Self {
+    pub fn new(
+        contraction: &'a Contraction,
+        source: &'a Weights,
+        config: Config,
+        target: &Target,
+    ) -> Self {
         let axes = &contraction.axes;
         let all_strips = volume(&axes.n).div_ceil(source.columns()).offset() as u32;
         let steps = volume(&axes.k).div_ceil(source.depth() * config.records * config.slices);
-        Self { contraction, source, config, all_strips, steps: steps.offset() as u32 }
+        let steps = steps.offset() as u32;
+        let most_steps_ahead = if target.has_few_registers() { 1 } else { 2 };
+        Self { contraction, source, config, all_strips, steps, most_steps_ahead }
     }
 
     pub fn teams(&self) -> u32 {
@@ -54,7 +63,7 @@ impl<'a> Division<'a> {
 
     /// The steps that a team has registers for.
     pub fn steps_ahead(&self) -> u32 {
-        self.turns().min(2)
+        self.turns().min(self.most_steps_ahead)
     }
 
     pub fn slice_terms(&self) -> u32 {

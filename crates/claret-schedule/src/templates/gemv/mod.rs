@@ -104,7 +104,7 @@ pub(crate) fn takes_statistics(target: &Target, axes: &Axes, statistics: usize) 
 
 impl Gemv<'_> {
     fn division(&self, config: Config) -> Division<'_> {
-        Division::new(self.contraction, &self.source, config)
+        Division::new(self.contraction, &self.source, config, self.target)
     }
 
     fn fits(&self, config: Config) -> bool {

@@ -1,0 +1,91 @@
+//! Says in one piece what the kernel IR says lane by lane, since not every compiler finds it again:
+//! a word of a narrow vector, and pixels that are read as halves.
+
+use claret_kernel::ir::{Op, ValueId};
+use claret_kernel::{BinaryOp, DType};
+use itertools::Itertools;
+
+use super::Printer;
+use crate::HalfConversion;
+
+/// Neighbouring lanes of a vector, whose bits are the low bits of an integer that has no others.
+struct Run {
+    vector: ValueId,
+    first: u32,
+    count: u32,
+}
+
+impl Printer<'_> {
+    /// The vector and the lane that `value` has the bits of.
+    fn lane(&self, value: ValueId) -> Option<(ValueId, u32)> {
+        match **self.definitions.get(&value)? {
+            Op::Bitcast(from) => self.lane(from),
+            Op::Extract(vector, lane) => Some((vector, lane.into())),
+            _ => None,
+        }
+    }
+
+    fn run(&self, value: ValueId) -> Option<Run> {
+        match **self.definitions.get(&value)? {
+            Op::Cast(from) if matches!(self.ty(from).dtype, DType::U8 | DType::U16) => {
+                self.lane(from).map(|(vector, first)| Run { vector, first, count: 1 })
+            }
+            Op::Binary(BinaryOp::Or, shifted, low) => self.joined(shifted, low),
+            _ => None,
+        }
+    }
+
+    /// The run that is `shifted | low`.
+    fn joined(&self, shifted: ValueId, low: ValueId) -> Option<Run> {
+        let Op::Binary(BinaryOp::Shl, high, places) = **self.definitions.get(&shifted)? else {
+            return None;
+        };
+        let high = self.run(high)?;
+        let low = self.run(low)?;
+        let low_bits = low.count * self.ty(low.vector).dtype.bits();
+        let follows = high.vector == low.vector && high.first == low.first + low.count;
+        let abuts = self.constants.get(&places)?.bits() == u64::from(low_bits);
+        (follows && abuts).then_some(Run { count: low.count + high.count, ..low })
+    }
+
+    /// The `U32` that is `shifted | low`, if that is some lanes of one vector.
+    pub(super) fn word(&self, shifted: ValueId, low: ValueId) -> Option<String> {
+        let Run { vector, first, count } = self.joined(shifted, low)?;
+        let is_word =
+            self.ty(low) == DType::U32.into() && count * self.ty(vector).dtype.bits() == 32;
+        let lanes = (first..first + count).map(|lane| format!("{lane:x}")).join("");
+        is_word.then(|| format!("as_uint({}.s{lanes})", self.value(vector)))
+    }
+
+    /// The floats `value` as halves, if they are whole pixels of images that hold halves.
+    pub(super) fn half_pixels(&mut self, value: ValueId) -> Option<String> {
+        if self.dialect.half_conversion != HalfConversion::Native {
+            return None;
+        }
+        match **self.definitions.get(&value)? {
+            Op::ImageRead { image, x, y, inside }
+                if self.kernel.buffer(image).dtype == DType::F16 =>
+            {
+                Some(format!(
+                    "as_ushort4(read_imageh({}))",
+                    self.pixel_arguments(image, x, y, inside)
+                ))
+            }
+            Op::Pack(ref lanes) if lanes.len().is_multiple_of(4) => {
+                let pixel = |channels: &[ValueId]| {
+                    let (pixel, _) = self.lane(channels[0])?;
+                    let in_order =
+                        (0..).zip(channels).all(|(at, &it)| self.lane(it) == Some((pixel, at)));
+                    if in_order && self.ty(pixel).lanes == 4 {
+                        self.half_pixels(pixel)
+                    } else {
+                        None
+                    }
+                };
+                let pixels: Vec<_> = lanes.chunks(4).map(pixel).collect::<Option<_>>()?;
+                Some(format!("(ushort{})({})", lanes.len(), pixels.join(", ")))
+            }
+            _ => None,
+        }
+    }
+}
