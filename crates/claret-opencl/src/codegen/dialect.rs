@@ -64,9 +64,9 @@ pub struct Dialect {
     /// Whether to reach unaligned vectors through types of lowered alignment, as clang allows,
     /// rather than `vloadN` and `vstoreN`.
     pub unaligned_vectors: bool,
-    /// Whether to ask that long loops stay rolled. Unrolled, their loads are hoisted until the
-    /// registers spill.
-    pub rolled_loops: bool,
+    /// The statements from which a loop is asked to stay rolled, if any is. Unrolled, its loads are
+    /// hoisted until the registers spill.
+    pub rolled_loops: Option<usize>,
     /// How halves are converted, where PTX does not do it.
     pub half_conversion: HalfConversion,
 }

@@ -54,9 +54,13 @@ impl Profile {
     }
 
     pub(super) fn item_registers(&self) -> Option<u32> {
+        const OF_A_PHONE: u32 = 64;
+        let Some(family) = self.family() else {
+            return (self.class() == DeviceClass::Mobile).then_some(OF_A_PHONE);
+        };
         // Intel's GPUs that have no sub-groups of 8 have registers twice as wide.
         let factor = if narrowest_intel_size(self) >= Some(16) { 2 } else { 1 };
-        Some(self.family()?.registers? * factor)
+        Some(family.registers? * factor)
     }
 
     fn compute_units(&self) -> u64 {

@@ -12,18 +12,20 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
     if device.target.class == DeviceClass::Cpu {
         return;
     }
-    device.dialect.rolled_loops = profile.item_registers().is_some();
     device.dialect.half_conversion = match device.target.computes_halves() {
         true => HalfConversion::Native,
         false => HalfConversion::Scalars,
     };
     device.target.item_registers = profile.item_registers();
     device.target.matrix_units = extension_units(profile);
-    if xmx_size(profile).is_some() {
+    if let Some(size) = xmx_size(profile) {
         device.dialect.large_registers = true;
-        device.target.item_registers = Some(128);
-        device.target.unit_registers = Some(256);
+        // Arc A's registers are half as wide, and its operands' many pieces each need an address.
+        let (plain, with_unit) = if size == 8 { (112, 160) } else { (128, 256) };
+        device.target.item_registers = Some(plain);
+        device.target.unit_registers = Some(with_unit);
     }
+    device.dialect.rolled_loops = device.target.item_registers.map(|count| count as usize / 4);
     if let Some(architecture) = amd_architecture(profile) {
         add_amd(device, architecture);
     }

@@ -129,6 +129,16 @@ impl<'k> Emitter<'k> {
         self.k.for_range(0, self.index(&count), 1, |counter| body(self.counter(counter, &count)));
     }
 
+    /// As [`Self::repeat`]. Where registers are few, the count is an argument, so that no compiler can
+    /// unroll the loop and hoist its loads. Mesa's ignore the pragma against that.
+    pub fn repeat_rolled(&self, count: u32, body: impl FnOnce(Index)) {
+        if count == 1 || !self.target.has_few_registers() {
+            return self.repeat(count, body);
+        }
+        let end = self.param(Param::Size(self.index_type, count.into()));
+        self.k.for_range(0, end, 1, |counter| body(self.bind(counter, count)));
+    }
+
     /// As [`Self::repeat`], and calls `end_block` after every `turns` turns and after the last.
     pub fn repeat_in_blocks(
         &self,

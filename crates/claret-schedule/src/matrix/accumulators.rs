@@ -152,21 +152,25 @@ impl<'e, 'k> Accumulators<'e, 'k> {
     /// As [`Self::multiply`], for any left operand that the atom takes.
     pub fn multiply_left(&self, a: &Left<'k>, b: &Tile<'k>, depth: u32, b_rounded: Rounded) {
         let steps = depth / self.split.tile(self.atom).depth;
-        if let (Atom::Fma, Left::Staged(a), Some(_)) = (self.atom, a, self.e.target.item_registers)
-        {
+        if let (Left::Staged(a), Some(_)) = (a, self.e.target.item_registers) {
             // With no loop, compilers load every step's operands first, and spill them.
-            return self.e.repeat(steps, |step| {
-                let first_term = self.first_term(step);
-                self.fma_step(&a.from(0, &first_term), &b.from(0, &first_term));
+            return self.e.repeat_rolled(steps, |step| {
+                let first_term = step * self.split.tile(self.atom).depth;
+                let a = Left::Staged(a.from(0, &first_term));
+                self.multiply_step(&a, &b.from(0, &first_term), 0, b_rounded);
             });
         }
         for step in 0..steps {
-            let b = b.from(0, self.first_term(step));
-            match (self.atom, a) {
-                (Atom::Mma(unit, form), _) => self.mma_step(unit, form, (a, step), &b, b_rounded),
-                (_, Left::Staged(a)) => self.fma_step(&a.from(0, self.first_term(step)), &b),
-                (_, Left::Quantized(_)) => unreachable!("only a unit takes records"),
-            }
+            self.multiply_step(a, b, step, b_rounded);
+        }
+    }
+
+    fn multiply_step(&self, a: &Left<'k>, b: &Tile<'k>, step: u32, b_rounded: Rounded) {
+        let b = b.from(0, self.first_term(step));
+        match (self.atom, a) {
+            (Atom::Mma(unit, form), _) => self.mma_step(unit, form, (a, step), &b, b_rounded),
+            (_, Left::Staged(a)) => self.fma_step(&a.from(0, self.first_term(step)), &b),
+            (_, Left::Quantized(_)) => unreachable!("only a unit takes records"),
         }
     }
 

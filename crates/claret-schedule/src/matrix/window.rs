@@ -204,7 +204,7 @@ impl<'a> Window<'a> {
     pub fn copy_in_turn<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) {
         let chunking = self.chunking(e, tile.vector_length());
         let total = self.total(chunking);
-        e.repeat(Index::from(total).div_ceil(e.threads), |turn| {
+        e.repeat_rolled((total as u32).div_ceil(e.threads), |turn| {
             let chunks = vec![self.chunk(chunking, turn * e.threads + &e.thread)];
             let share = Share { lanes: chunking.lanes, total, chunks };
             self.fetch_unless(e, tile, &share, |_, _, _| false).write(e);

@@ -63,12 +63,11 @@ pub(super) fn extension_named_by(line: &str) -> Option<&str> {
     rest.split(' ').next()
 }
 
-/// Whether a loop with this `body` gains nothing by being unrolled.
-fn is_long(body: &[Stmt]) -> bool {
-    const MANY_STATEMENTS: usize = 64;
+/// The statements in `body`, at any depth.
+fn statements(body: &[Stmt]) -> usize {
     let mut count = 0;
     walk(body, &mut |_| count += 1);
-    count >= MANY_STATEMENTS
+    count
 }
 
 const PRAGMA: &str = "#pragma OPENCL EXTENSION ";
@@ -205,7 +204,7 @@ impl<'a> Printer<'a> {
             Stmt::For { counter, start, end, step, ref body } => {
                 let ty = type_name(self.ty(counter));
                 let [i, start, end, step] = [counter, start, end, step].map(|id| self.value(id));
-                if self.dialect.rolled_loops && is_long(body) {
+                if self.dialect.rolled_loops.is_some_and(|least| statements(body) >= least) {
                     self.line("#pragma unroll 1");
                 }
                 self.line(format!("for ({ty} {i} = {start}; {i} < {end}; {i} += {step}) {{"));

@@ -30,7 +30,9 @@ impl Printer<'_> {
         if needs_fixed || widest_shuffle > least {
             return Some(fixed);
         }
-        let is_product = multiplies && waits && widest_shuffle.is_none();
+        // Attention shuffles, and needs the registers of 8 lanes unless it can have large ones.
+        let has_room = widest_shuffle.is_none() || self.dialect.large_registers;
+        let is_product = multiplies && waits && has_room;
         least.filter(|_| is_product).map(|_| PRODUCT_LANES)
     }
 

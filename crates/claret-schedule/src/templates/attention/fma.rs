@@ -282,8 +282,10 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let own = columns.iter().map(|column| block.scores(&point, keys, column.clone(), LANES));
         let own = own.collect_vec();
         let mut loaded = Evaluator::new(e, LANES, &[]);
-        for Scores { point, present, .. } in &own {
-            loaded.preload([&block.attention.score], point, present);
+        if self.tiles.prefetches {
+            for Scores { point, present, .. } in &own {
+                loaded.preload([&block.attention.score], point, present);
+            }
         }
 
         let dots = Accumulators::new(e, Atom::Fma, self.tiles.split(self.tiles.keys));

@@ -23,7 +23,7 @@ pub(super) struct Epilogue<'e, 'k> {
     lanes: Lanes,
     /// Whether the work-group's tile belongs to this product.
     mine: Mask,
-    /// The work-item's vectors, if it has so few that their loads were issued at the start.
+    /// The work-item's vectors, if it has room to issue their loads at the start.
     early: Option<Vec<Vector<'e, 'k>>>,
 }
 
@@ -81,7 +81,8 @@ impl<'e, 'k> Epilogue<'e, 'k> {
             mine,
             early: None,
         };
-        if !epilogue.is_single_item() && epilogue.vectors().div_ceil(block.e.threads) <= IN_FLIGHT {
+        let has_room = !epilogue.is_single_item() && block.e.target.item_registers.is_none();
+        if has_room && epilogue.vectors().div_ceil(block.e.threads) <= IN_FLIGHT {
             let mut vectors = epilogue.round(&0.into(), &epilogue.mine);
             for Vector { evaluator, point, mask, .. } in &mut vectors {
                 evaluator.preload(stores.iter().map(|store| &store.value), point, mask);

@@ -6,8 +6,8 @@ use itertools::{Itertools, iproduct};
 
 use super::tiling::{Instruction, Layout, Problem, Tiling};
 use crate::matrix::accumulators::Split;
-use crate::task::Contraction;
 use crate::task::atom::{Atom, LINE_BYTES, VECTOR_BYTES};
+use crate::task::{Contraction, Right};
 use crate::templates::template::max_threads;
 
 /// The most registers of a work-item that hold sums.
@@ -18,7 +18,7 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
     let depth = contraction.unit_records().map_or(1, |records| records.depth);
     let problem = Problem { k: problem.k.next_multiple_of(depth.into()), ..problem };
     let mut options = match atom.unit() {
-        None => sliced(atom, fma_splits(), Instruction::Atom, target, problem),
+        None => sliced(atom, fma_splits(target), Instruction::Atom, target, problem),
         Some(_) => sliced(atom, unit_splits(atom, target), Instruction::Atom, target, problem),
     };
     if let Some(unit) = atom.unit() {
@@ -26,7 +26,13 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
             options.extend(warp_group_tilings(atom, unit, depth, problem));
         }
         if unit.sum_type.is_float() && contraction.unit_records().is_none() {
-            options.extend(sliced(Atom::Fma, fma_splits(), Instruction::Fma, target, problem));
+            options.extend(sliced(
+                Atom::Fma,
+                fma_splits(target),
+                Instruction::Fma,
+                target,
+                problem,
+            ));
         }
     }
     let fits = |&tiling: &Tiling| {
@@ -38,7 +44,7 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
     options.into_iter().unique().filter(fits).collect()
 }
 
-fn fma_splits() -> Vec<Split> {
+fn fma_splits(target: &Target) -> Vec<Split> {
     let teams = [
         [16, 16, 1],
         [16, 8, 1],
@@ -49,7 +55,10 @@ fn fma_splits() -> Vec<Split> {
         [2, 4, 1],
         [1, 1, 1],
     ];
-    let atoms = [[8, 8], [8, 4], [4, 4], [2, 2], [1, 2]];
+    let mut atoms = vec![[8, 8], [8, 4], [4, 4], [2, 2], [1, 2]];
+    if target.has_few_registers() {
+        atoms.push([4, 2]);
+    }
     iproduct!(teams, atoms).map(|(teams, atoms)| Split::new(teams, atoms)).collect()
 }
 
@@ -122,7 +131,7 @@ fn warp_group_tilings(
 }
 
 /// An estimate of the most registers that a work-item needs at once, with no async copies.
-pub(super) fn live_registers(layout: Layout, problem: Problem) -> u32 {
+pub(super) fn live_registers(contraction: &Contraction, layout: Layout, problem: Problem) -> u32 {
     /// Positions and counters.
     const FIXED: u32 = 16;
     /// A vector that is on its way to local memory, with its addresses.
@@ -135,7 +144,9 @@ pub(super) fn live_registers(layout: Layout, problem: Problem) -> u32 {
         Some(unit) => 2 * (unit.a_registers() + atoms.across * unit.b_registers()),
         None => layout.atom.shape().depth * (atoms.down.min(atoms.across) + 1),
     };
-    FIXED + sums + fetched * FETCHED_VECTOR + operands
+    // A quantised one also has its scale, and the addresses of that.
+    let decodes = matches!(contraction.b, Right::Quantized(..));
+    FIXED + sums + fetched * FETCHED_VECTOR * if decodes { 2 } else { 1 } + operands
 }
 
 /// What a work-item's inner loop is like.

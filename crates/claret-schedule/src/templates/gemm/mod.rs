@@ -84,7 +84,7 @@ impl<'a> Template<'a> for Gemm<'a> {
         if layout.atom.is_single_item() {
             return cpu_configs::cycles(self.contraction, layout, self.target, problem).into();
         }
-        let registers = gpu_configs::live_registers(layout, problem);
+        let registers = gpu_configs::live_registers(self.contraction, layout, problem);
         Cost {
             spills: overloads(self.target, layout.threads(), tiling.split.atoms.count()),
             time: gpu_configs::cycles(layout, self.target, problem)

@@ -199,7 +199,7 @@ impl<'b, 'k> RegisterTile<'b, 'k> {
     ) {
         let block = self.block;
         let Fragments { a, b, .. } = &self.fragments;
-        block.e.repeat(block.layout.tiling.depth / a.columns(), |step| {
+        block.e.repeat_rolled(block.layout.tiling.depth / a.columns(), |step| {
             let term = block.first_term(turn) + step * a.columns();
             let right = |(result, runs): (u32, &Vec<Run>)| {
                 let element = |n: &Index, k: &Index| block.right_element(&result.into(), n, k);
