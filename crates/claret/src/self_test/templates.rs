@@ -83,8 +83,9 @@ fn bytes(case: &mut Case) -> Outputs {
     let right = case.weight(I8, &[200, 90], |x| (128.0 * x).floor());
     let graph = &mut case.graph;
     let number = |value| Expr::from(Scalar::int(I32, value));
-    let left = ops::zip(graph, [left], |[x]| Quantized::linear(&x, number(3), number(1)))?;
-    let right = ops::cast(graph, right, I32);
+    let less = |zero| move |[x]: [Expr; 1]| Quantized::linear(&x, number(zero), number(1));
+    let left = ops::zip(graph, [left], less(3))?;
+    let right = ops::zip(graph, [right], less(-2))?;
     Ok(vec![ops::matmul(graph, left, right)?])
 }
 

@@ -140,7 +140,7 @@ impl Case {
 pub fn check_unit(venue: &Venue) {
     let mut case = Case::default();
     let (a, left) = case.operand(U8, (&[70, 200], Input), Some((&[], Constant)));
-    let (b, right) = case.operand(I8, (&[200, 90], Constant), None);
+    let (b, right) = case.operand(I8, (&[200, 90], Constant), Some((&[], Constant)));
     let product = ops::matmul(&mut case.graph, a, b).unwrap();
     case.graph.output(product);
     assert!(venue.uses_a_unit(&case.graph, &[]), "{}", venue.name);

@@ -4,18 +4,20 @@
 //! work-items share nothing but that cache. No number here was fitted to a measurement.
 
 use claret_graph::Schedule;
-use claret_kernel::{DeviceClass, Index, Target};
+use claret_graph::fuse::volume;
+use claret_kernel::{DeviceClass, Index, Target, Var};
 use itertools::iproduct;
 
 use super::Gemm;
 use super::block::Block;
 use super::register_tile::{RegisterTile, Share};
 use super::tiling::{Instruction, Layout, Problem, Tiling};
-use crate::emit::{Emitter, Summation};
+use crate::emit::{Emitter, Lanes, Summation};
 use crate::matrix::accumulators::Split;
 use crate::task::atom::Atom;
+use crate::task::point::Point;
 use crate::task::sizes::Sizes;
-use crate::task::{Right, Task};
+use crate::task::{Contraction, Right, Task};
 use crate::templates::template::{Cost, Template, max_threads, overloads, spill_factor};
 
 /// The deepest slice whose terms are added as halves. Each half of a pair takes every other term.
@@ -35,11 +37,22 @@ const STORE: f64 = 30.0;
 /// Bringing one byte into a core's cache.
 const CACHED_BYTE: f64 = 1.0;
 
-pub(in crate::templates) struct Direct<'a>(Gemm<'a>);
+pub(in crate::templates) struct Direct<'a> {
+    gemm: Gemm<'a>,
+    /// Whether each term of the left operand takes a load of its own, as in a model's first convolution.
+    is_gathered: bool,
+}
+
+fn is_gathered(task: &Task, contraction: &Contraction) -> bool {
+    const LANES: Lanes = Lanes(4);
+    let terms = volume(&contraction.axes.k);
+    let k = LANES.of(&Var::local(0, terms.div_ceil(LANES.0)).into());
+    !LANES.suit(task, &Point::default().with(&contraction.axes.k, &k).expr(&contraction.a))
+}
 
 impl Direct<'_> {
     fn instructions(&self) -> Vec<Instruction> {
-        let contraction = self.0.contraction;
+        let contraction = self.gemm.contraction;
         let mut instructions = vec![Instruction::Atom];
         if contraction.may_sum_halves && !matches!(contraction.b, Right::Quantized(..)) {
             instructions.push(Instruction::Pairs);
@@ -49,7 +62,7 @@ impl Direct<'_> {
 
     fn splits(&self) -> Vec<Split> {
         let split = |(&teams, &atoms)| Split::new(teams, atoms);
-        if self.0.contraction.atom.unit().is_some() {
+        if self.gemm.contraction.atom.unit().is_some() {
             let teams = [[2, 2, 1], [4, 2, 1], [4, 1, 1], [1, 4, 1], [1, 1, 1]];
             return iproduct!(&teams, &[[2, 4], [2, 2], [1, 2], [1, 1]]).map(split).collect();
         }
@@ -59,7 +72,7 @@ impl Direct<'_> {
     }
 
     fn is_convolution(&self) -> bool {
-        self.0.contraction.axes.k.len() > 1
+        self.gemm.contraction.axes.k.len() > 1
     }
 
     /// An estimate of the most registers that a work-item needs at once.
@@ -68,6 +81,8 @@ impl Direct<'_> {
         const FIXED: u32 = 12;
         /// What is kept of each row's place in a convolution.
         const WINDOW_ROW: u32 = 3;
+        /// The places of a step's terms, if each has its own.
+        const GATHERING: u32 = 16;
 
         let share = Share::of(layout);
         let is_paired = layout.tiling.instruction == Instruction::Pairs;
@@ -75,12 +90,13 @@ impl Direct<'_> {
         let sums = share.rows * share.columns * copies;
         let operands = (share.columns + 1) * share.registers;
         let places = share.rows * if self.is_convolution() { WINDOW_ROW } else { 1 };
-        FIXED + sums + operands + places + share.columns
+        let gathering = if self.is_gathered { GATHERING } else { 0 };
+        FIXED + sums + operands + places + share.columns + gathering
     }
 
     /// A work-item's instructions for one slice.
     fn slice_instructions(&self, layout: Layout) -> f64 {
-        let contraction = self.0.contraction;
+        let contraction = self.gemm.contraction;
         let share = Share::of(layout);
         let depth = layout.tiling.depth;
         let sums = f64::from(share.rows * share.columns);
@@ -115,35 +131,36 @@ impl<'a> Template<'a> for Direct<'a> {
             Atom::Mma(unit, _) => unit.ignored_bits == 0 && unit.encoding.is_none(),
             _ => true,
         };
-        (takes_operands && gemm.contraction.unit_records().is_none()).then_some(Self(gemm))
+        let applies = takes_operands && gemm.contraction.unit_records().is_none();
+        applies.then(|| Self { is_gathered: is_gathered(task, gemm.contraction), gemm })
     }
 
     fn problem(&self, sizes: &Sizes<'_>) -> Problem {
-        self.0.problem(sizes)
+        self.gemm.problem(sizes)
     }
 
     fn configs(&self, problem: &Problem) -> Vec<Tiling> {
         let tiling = |(instruction, split, depth)| Tiling { split, depth, stages: 0, instruction };
         let fits = |&tiling: &Tiling| {
-            let layout = self.0.layout(tiling);
+            let layout = self.gemm.layout(tiling);
             let step = Share::of(layout).depth;
-            tiling.split.atoms.across.is_multiple_of(self.0.contraction.results)
+            tiling.split.atoms.across.is_multiple_of(self.gemm.contraction.results)
                 && tiling.depth >= step
                 && (tiling.depth == step || u64::from(tiling.depth / 2) < problem.k)
                 && (tiling.instruction != Instruction::Pairs || tiling.depth <= MOST_PAIRED_TERMS)
-                && layout.threads() <= max_threads(self.0.target)
+                && layout.threads() <= max_threads(self.gemm.target)
         };
         let all = iproduct!(self.instructions(), self.splits(), [64, 32, 16, 8, 4]);
         all.map(tiling).filter(fits).collect()
     }
 
     fn cost(&self, &problem: &Problem, tiling: Tiling) -> Cost {
-        let target = self.0.target;
-        let layout = self.0.layout(tiling);
+        let target = self.gemm.target;
+        let layout = self.gemm.layout(tiling);
         let share = Share::of(layout);
         let slices = problem.k.div_ceil(tiling.depth.into()) as f64;
         let threads = f64::from(layout.threads());
-        let vectors = (share.columns / self.0.contraction.results).div_ceil(4);
+        let vectors = (share.columns / self.gemm.contraction.results).div_ceil(4);
         let stores = f64::from(share.rows * vectors) * STORE;
         let own = slices * self.slice_instructions(layout) + stores;
         let caching = slices * f64::from(layout.slice_bytes()) * CACHED_BYTE;
@@ -152,25 +169,25 @@ impl<'a> Template<'a> for Direct<'a> {
         let items = (groups * threads.max(32.0)).max(target.machine.busy_items);
         let registers = self.live_registers(layout, problem);
         Cost {
-            spills: overloads(target, layout.threads(), 0),
+            spills: overloads(target, layout.threads(), share.rows * share.columns),
             time: (items * own + groups * caching) * spill_factor(target, None, registers),
         }
     }
 
     fn threads(&self, tiling: Tiling) -> u32 {
-        self.0.threads(tiling)
+        self.gemm.threads(tiling)
     }
 
     fn summation(&self, tiling: Tiling, sizes: &Sizes<'_>) -> Summation {
-        self.0.summation(tiling, sizes)
+        self.gemm.summation(tiling, sizes)
     }
 
     fn schedule(&self, tiling: Tiling) -> Schedule {
-        self.0.schedule(tiling)
+        self.gemm.schedule(tiling)
     }
 
     fn generate(&self, e: &Emitter<'_>, tiling: Tiling) -> Index {
-        let block = Block::new(e, self.0.contraction, self.0.layout(tiling));
+        let block = Block::new(e, self.gemm.contraction, self.gemm.layout(tiling));
         let tile = RegisterTile::new(&block);
         tile.sum();
         tile.store();

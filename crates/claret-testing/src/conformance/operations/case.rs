@@ -139,9 +139,10 @@ impl Case {
                 let [a, b] = [a, b].map(|x| x.cast(dtype.accumulator()));
                 let x = a.to_f64();
                 let y = b.to_f64();
+                // MinGW's own functions round twice.
                 let fused = match dtype {
-                    DType::F64 => x.mul_add(y, x),
-                    _ => (x as f32).mul_add(y as f32, x as f32).into(),
+                    DType::F64 => libm::fma(x, y, x),
+                    _ => libm::fmaf(x as f32, y as f32, x as f32).into(),
                 };
                 let unfused = a.binary(BinaryOp::Mul, b).binary(BinaryOp::Add, a);
                 [Scalar::float(dtype, fused), unfused.cast(dtype)]
