@@ -230,6 +230,10 @@ impl Profile {
         self.text(PLATFORM) == Some("Portable Computing Language")
     }
 
+    fn is_rusticl(&self) -> bool {
+        self.text(PLATFORM) == Some("rusticl")
+    }
+
     fn divides_exactly(&self) -> bool {
         self.holds(SINGLES, "CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT") == Some(true)
     }

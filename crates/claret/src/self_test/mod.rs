@@ -33,7 +33,7 @@ pub struct DeviceTestResult {
     pub passed: bool,
     /// The worst output's error, or why there was no output.
     pub detail: String,
-    /// The speed, if the test is timed.
+    /// The speed, if the test is timed and the driver tells times.
     pub rate: Option<Rate>,
 }
 
@@ -109,7 +109,7 @@ impl DeviceTest {
         let session = open(&self.device, &options.precision(case.precision))?;
         let actual = session.run(case.named_inputs())?.into_vec();
         let Comparison { passed, detail, .. } = worst(&actual, &expected, case.tolerance)?;
-        let rate = case.work.map(|work| rate(&session, &case, work)).transpose()?;
+        let rate = case.work.map(|work| rate(&session, &case, work)).transpose()?.flatten();
         Ok(DeviceTestResult { passed, detail, rate })
     }
 }
@@ -121,17 +121,19 @@ fn worst(actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Result<Compa
     Ok(all.into_iter().find_or_first(|it| !it.passed).expect("a case has outputs"))
 }
 
-fn rate(session: &Session, case: &Case, work: Work) -> Result<Rate> {
+fn rate(session: &Session, case: &Case, work: Work) -> Result<Option<Rate>> {
     let mut least = Duration::MAX;
     for _ in 0..TIMINGS {
         let kernels = session.profile(case.named_inputs())?;
         least = least.min(kernels.iter().map(|kernel| kernel.time).sum());
     }
-    let seconds = least.max(Duration::from_nanos(1)).as_secs_f64();
-    Ok(match work {
+    let seconds = least.as_secs_f64();
+    let rate = match work {
         Work::Bytes(bytes) => Rate::BytesPerSecond(bytes as f64 / seconds),
         Work::Flops(flops) => Rate::FlopsPerSecond(flops as f64 / seconds),
-    })
+    };
+    // Mesa 22 says that every launch takes no time.
+    Ok((least >= Duration::from_micros(1)).then_some(rate))
 }
 
 #[cfg(test)]

@@ -132,6 +132,7 @@ fn heads_of_256_are_fused_wherever_there_is_16_kib_of_local_memory() {
     let targets = Profile::built_in().into_iter().map(|profile| profile.capabilities().target);
     let mut fused = 0;
     for target in targets.filter(|target| target.local_memory >= 16 << 10 && target.infinities) {
+        let target = target.with(|it| it.launch_flops = None);
         let program = Program::new(layer.graph(), &target, claret::Precision::F32).unwrap();
         let plan = program.plan(&[8192, 8192]).unwrap();
         assert_eq!((plan.steps.len(), plan.sizing.working_bytes()), (1, 0), "{}", target.name);

@@ -5,7 +5,7 @@
 
 use claret_kernel::DType::{Bool, F16, F32, I32, U32};
 use claret_kernel::ir::Stmt;
-use claret_kernel::{BinaryOp, Buffer, Builder, Kernel, Value};
+use claret_kernel::{BinaryOp, Buffer, Builder, Kernel, UnaryOp, Value};
 
 const ITEMS: u32 = 32;
 
@@ -45,6 +45,13 @@ pub(super) fn scalar_instructions() -> Kernel {
     probe("probe_scalar_instructions", |input, item| {
         let rounded = (input.at(item).load() + 1.0001).cast(F16).cast(F32);
         rounded.max(4.0).shuffle(item ^ 5, ITEMS).eq(((item ^ 5) + 1).max(4).cast(F32))
+    })
+}
+
+pub(super) fn math_library() -> Kernel {
+    probe("probe_math_library", |input, item| {
+        let [sine, cosine] = [UnaryOp::Sin, UnaryOp::Cos].map(|op| input.at(item).load().unary(op));
+        (sine * sine + cosine * cosine - 1.0).unary(UnaryOp::Abs).lt(1e-3)
     })
 }
 

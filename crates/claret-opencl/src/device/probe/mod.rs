@@ -8,7 +8,7 @@ use claret_kernel::{Kernel, MatrixUnit, Scalar};
 
 use self::kernels::{
     GRID, async_copy, counting, follower, fourth_launch, grid_positions, local_memory,
-    scalar_instructions, sub_groups,
+    math_library, scalar_instructions, sub_groups,
 };
 use self::matrices::{TEAMS, load_matrix, matrix_product, warp_group_product};
 use crate::driver::Assembler;
@@ -40,6 +40,10 @@ pub(crate) fn drop_false_claims(context: &mut Context) -> Result<()> {
     let width = context.target().shuffle_width.unwrap_or(1);
     if context.device.dialect.sub_groups.is_some() && !passes(context, sub_groups(width))? {
         context.device.target.shuffle_width = None;
+    }
+    // Mesa cannot link its sine with some releases of libclc.
+    if context.device.profile.is_rusticl() && !passes(context, math_library())? {
+        context.device.target.math_library = false;
     }
     check_matrix_units(context)?;
     check_local_memory(context)?;
@@ -227,6 +231,7 @@ mod tests {
         target.matrix_units.extend(MatrixUnit::IN_OPENCL_C);
         let others = [
             scalar_instructions(),
+            math_library(),
             sub_groups(8),
             sub_groups(64),
             async_copy(),
