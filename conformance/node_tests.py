@@ -116,6 +116,11 @@ def reason(outcome: Outcome) -> str | None:
     return f"differs: {outcome.detail}" if outcome.status == "differs" else None
 
 
+def lacks_doubles(outcome: Outcome) -> bool:
+    """Whether the case was refused only as it needs f64, which many devices lack."""
+    return outcome.status == "refused" and "lacks (cl_khr_fp64)" in outcome.detail
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -138,7 +143,8 @@ def main() -> int:
         write_tables(page, cases(), {it.case for it in failures}, recorded)
 
     recorded = json.loads(RESULTS.read_text())
-    regressions = [it for it in failures if not recorded.get(it.case, "").startswith(it.status)]
+    new = [it for it in failures if not recorded.get(it.case, "").startswith(it.status)]
+    regressions = [it for it in new if not lacks_doubles(it)]
     for outcome in regressions:
         print(f"{outcome.status} {outcome.case}: {outcome.detail}")
     if fixed := [it.case for it in outcomes if it.status == "passed" and it.case in recorded]:

@@ -15,6 +15,8 @@ fn check(like: &Context, directory: &Path, factors: &[u8]) {
 
 fn check_on(mut device: Device, directory: &Path, factors: &[u8]) {
     device.cache_binaries = true;
+    // Their probe would leave entries of its own.
+    device.command_buffers = false;
     let context = Context::new(&device, Some(directory)).unwrap();
     let kernels: Vec<_> = factors.iter().map(|&factor| ramp("ramp", factor.into())).collect();
     for (program, factor) in build(&context, &Vec::from_iter(&kernels)).iter().zip(factors) {

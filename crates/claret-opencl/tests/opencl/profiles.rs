@@ -221,9 +221,11 @@ fn an_extension_is_used_exactly_when_it_is_needed() {
     let global = Space::Global { writable: true };
     let local = Space::Local { len: 1 };
     let shuffle = kernel(F32, |x| x.shuffle(x.builder().int(0), 4));
+    let wide_shuffle = kernel(F32, |x| x.shuffle(x.builder().int(0), 16));
     let cases = [
         ("mali-g610", kernel(F16, |x| x + x), "cl_khr_fp16"),
-        ("mali-g610", kernel(F16, |x| x.cast(F32)), ""),
+        ("mali-g610", kernel(F16, |x| x.cast(F32)), "cl_khr_fp16"),
+        ("adreno-650", kernel(F16, |x| x.cast(F32)), ""),
         ("apple-m1", kernel(F16, |x| x + x), ""),
         ("adreno-650", kernel(F16, |x| x + x), ""),
         ("amd-clover-cl11", kernel(F32, |x| x.cast(F64)), "cl_khr_fp64"),
@@ -237,7 +239,8 @@ fn an_extension_is_used_exactly_when_it_is_needed() {
         ("opencl-1.0", kernel(U8, |x| x.cast(I32)), ""),
         ("mali-g610", shuffle.clone(), ""),
         ("rusticl-radeonsi-navi22", shuffle.clone(), "cl_khr_subgroup_shuffle"),
-        ("intel-igpu-46d1", shuffle, "cl_intel_subgroups cl_intel_required_subgroup_size"),
+        ("intel-igpu-46d1", shuffle, "cl_intel_subgroups"),
+        ("intel-igpu-46d1", wide_shuffle, "cl_intel_subgroups cl_intel_required_subgroup_size"),
         ("intel-igpu-46d1", kernel(F32, |x| x + x), ""),
     ];
     for (name, kernel, expected) in cases {

@@ -57,7 +57,8 @@ pub static VENUES: LazyLock<Vec<Venue>> = LazyLock::new(|| {
     if let Ok(names) = std::env::var(PROFILES) {
         venues.truncate(1);
         let targets = names.split(',').map(|name| Profile::find(name).unwrap().target());
-        venues.extend(targets.map(|target| venue(&host, target, Precision::F16)));
+        let pairs = targets.cartesian_product([Precision::F32, Precision::F16]);
+        venues.extend(pairs.map(|(target, precision)| venue(&host, target, precision)));
         return venues;
     }
     let precisions = [Precision::F32, Precision::Tf32, Precision::F16];
