@@ -83,7 +83,9 @@ def sampler(cache: Path) -> list[Subject]:
     if not file.exists():
         with replacing(file) as path, file.with_suffix(".data").open("wb") as data:
             onnx.save(_sampler(Graph(data)), path)
-    return [Subject("Sampler, f16", [str(file), "--precision", "f16"], {"f16", "attention", "int8"})]
+    return [
+        Subject("Sampler, f16", [str(file), "--precision", "f16"], {"f16", "attention", "int8"})
+    ]
 
 
 def _sampler(graph: Graph) -> onnx.ModelProto:

@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> bool:
 def _compile(
     subjects: list[Subject], target: str, options: argparse.Namespace
 ) -> list[dict[Path, Compiled]]:
-    """Leaves each kernel's source and listing in the cache, and compiles only those that changed."""
+    """Keeps each kernel's source and listing in the cache, and compiles those that changed."""
     folder = options.cache / "listings" / target
     folder.mkdir(parents=True, exist_ok=True)
     sources = []

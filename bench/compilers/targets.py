@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bench.compilers.vendors import Adreno, Amd, Compiler, Intel, Mali
 
-# Each kind of work that a unit can take, and a pattern for the source of a kernel that gives it one.
+# Each kind of work that a unit can take, and a pattern for a kernel's source that shows it.
 WORKS = {
     "f16": r"void k_contract.*(mma_\w+_f16|fma\(as_half2)",
     "int8": r"void k_contract.*mma_\w+_int8",
