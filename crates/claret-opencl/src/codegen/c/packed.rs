@@ -20,7 +20,7 @@ impl Printer<'_> {
     fn lane(&self, value: ValueId) -> Option<(ValueId, u32)> {
         match **self.definitions.get(&value)? {
             Op::Bitcast(from) => self.lane(from),
-            Op::Extract(vector, lane) => Some((vector, lane.into())),
+            Op::Extract(vector, lane) => Some((vector, lane)),
             _ => None,
         }
     }
