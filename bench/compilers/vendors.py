@@ -114,15 +114,13 @@ class Intel:
 
     def compile(self, job: Job) -> Iterator[Compiled]:
         folder = _from_sid(job, "intel", "amd64", "intel-ocloc libigc2 libigdfcl2")
-        ocloc = [folder / "run", max((folder / "usr/bin").glob("ocloc-*"))]
+        ocloc: list[str | Path] = [folder / "run", max((folder / "usr/bin").glob("ocloc-*"))]
 
         def compile_one(file: Path) -> Compiled:
             dump = file.with_suffix("")
-            output_of(
-                *(*ocloc, "compile", "-file", file, "-device", self.device),
-                *("-options", f"-w -cl-std={job.language}"),
-                *("-out_dir", dump, "-output", "kernel", "-output_no_suffix"),
-            )
+            options = ["-device", self.device, "-options", f"-w -cl-std={job.language}"]
+            names = ["-output", "kernel", "-output_no_suffix"]
+            output_of(*ocloc, "compile", "-file", file, *options, "-out_dir", dump, *names)
             output_of(*ocloc, "disasm", "-file", dump / "kernel.bin", "-dump", dump)
             facts = (dump / ".ze_info").read_text()
             listing = (dump / f".text.{file.stem}.asm").read_text()
