@@ -46,7 +46,7 @@ pub enum HalfConversion {
 /// What a device's compiler accepts. The default is plain OpenCL C 1.2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Dialect {
-    /// The version to write. It is above 1.2 only where Khronos's sub-groups need that.
+    /// The version to write. It is above 1.2 only where Khronos's sub-groups or dot product need that.
     pub language: Language,
     /// The extension for sub-groups, where PTX does not serve them.
     pub sub_groups: Option<SubGroups>,

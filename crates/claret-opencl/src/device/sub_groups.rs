@@ -13,7 +13,7 @@ pub(super) fn add_sub_groups(device: &mut Capabilities, profile: &Profile) {
     if fixed_size.is_some() && profile.lists("cl_intel_subgroups") {
         dialect.sub_groups = Some(SubGroups::Intel);
     } else if profile.lists("cl_khr_subgroup_shuffle")
-        && let Some(language) = language_with_sub_groups(profile)
+        && let Some(language) = later_language(profile)
     {
         dialect.sub_groups = Some(SubGroups::Khronos);
         dialect.language = language;
@@ -56,8 +56,9 @@ fn least_size(profile: &Profile) -> Option<u32> {
     profile.number(GROUP_MULTIPLE)?.is_multiple_of(8).then_some(8)
 }
 
-/// An OpenCL 3.0 device reports 1.2 as its language, though it takes 3.0 when asked.
-fn language_with_sub_groups(profile: &Profile) -> Option<Language> {
+/// The device's language, if it is 2.0 or later. An OpenCL 3.0 device reports 1.2 as its language,
+/// though it takes 3.0 when asked.
+pub(super) fn later_language(profile: &Profile) -> Option<Language> {
     if profile.version(VERSION) == Some(Language::Cl30) {
         return Some(Language::Cl30);
     }

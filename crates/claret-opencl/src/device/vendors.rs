@@ -4,7 +4,7 @@ use claret_kernel::{DeviceClass, MatrixUnit};
 
 use super::Capabilities;
 use super::profile::properties::NAME;
-use super::sub_groups::{add_sub_groups, narrowest_intel_size, xmx_size};
+use super::sub_groups::{add_sub_groups, later_language, narrowest_intel_size, xmx_size};
 use crate::{HalfConversion, Profile, SubGroups};
 
 pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
@@ -32,6 +32,12 @@ pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
     // A product of bytes has no other config to fall back on, and a unit's smallest needs this much.
     if device.target.local_memory < 16 << 10 || device.target.max_group_size < 128 {
         device.target.matrix_units.clear();
+    }
+    // Clang's headers declare Khronos's dot product only from 2.0.
+    if device.target.matrix_units.contains(&MatrixUnit::KHR_DOT_BYTES)
+        && let Some(language) = later_language(profile)
+    {
+        device.dialect.language = language;
     }
     if let Some(size) = narrowest_intel_size(profile) {
         device.dialect.least_sub_group = Some(size);

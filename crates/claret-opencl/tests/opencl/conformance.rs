@@ -139,10 +139,12 @@ fn native_halves_and_both_kinds_of_sub_groups() {
         assert_eq!(context.device().dialect.sub_groups, Some(spelling));
         assert_eq!(context.device().failed_probes, [""; 0]);
     }
-    let mut with_dots = context.device().clone();
-    with_dots.target.matrix_units = vec![MatrixUnit::KHR_DOT_BYTES];
-    let with_dots = &Context::new(&with_dots, None).unwrap();
+    // Only a GPU is given dot products.
+    let as_gpu =
+        Profile::parse(&facts.replace("CL_DEVICE_TYPE_CPU", "CL_DEVICE_TYPE_GPU")).unwrap();
+    let with_dots = &Context::new(&context.device().taken_as(as_gpu), None).unwrap();
     assert_eq!(with_dots.device().failed_probes, [""; 0]);
+    assert_eq!(with_dots.target().matrix_units, [MatrixUnit::KHR_DOT_BYTES]);
     let run_dots: Run<'_> =
         &|kernel, grid, data, params| run(with_dots, kernel, grid, data, params);
     check_matrices(run_dots, with_dots.target());
