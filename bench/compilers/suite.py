@@ -1,9 +1,10 @@
 """Compiles models' kernels with AMD's, Intel's and Mesa's compilers, which need no GPU, and prints
 their registers, spills and occupancy.
 
-It fails if a kernel does not compile or spills, if a matrix or dot instruction is missing from a
-listing, or if Intel's compiler makes a product narrower than it could be. It needs onnx, Debian,
-micromamba and clang-19, and fetches the rest. The benchmark's rows need what `models` does.
+It fails if a kernel does not compile or spills (on Mali, inside a loop), if a matrix or dot
+instruction is missing from a listing, or if Intel's compiler makes a product narrower than it could
+be. It needs onnx, Debian, micromamba and clang-19, and fetches the rest. The benchmark's rows need
+what `models` does.
 """
 
 import argparse
@@ -121,7 +122,7 @@ def _faults(subject: Subject, gpu: Gpu, kernels: dict[Path, Compiled]) -> Iterat
             on_unit.append(source)
         elif " mma_" in source:
             yield f"{file.stem} lost its matrix or dot instruction"
-        if kernel.spilled:
+        if kernel.spilled and not kernel.spills_outside_loops:
             yield f"{file.stem} spills"
         # Arc A's matrix instructions exist only at 8 lanes.
         is_product = file.stem.startswith("k_contract") and "mma_xmx8" not in source

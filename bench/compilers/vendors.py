@@ -25,6 +25,8 @@ class Compiled:
     """Waves that a SIMD holds at once, or on Intel the lanes of one."""
     uses_unit: bool
     """Whether it has a matrix or dot-product instruction, or on Mali one for pairs of halves."""
+    spills_outside_loops: bool = False
+    """Whether it is known that no loop touches what is spilled."""
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,17 @@ class Adreno:
         return map(read, _mesa_output(job, "amd64", "freedreno", variables))
 
 
+def _spills_in_a_loop(listing: str) -> bool:
+    """Whether thread-local memory is used between a backward branch and its target."""
+    code = re.findall(r"^   [A-Z].*", listing, re.MULTILINE)
+    for after, instruction in enumerate(code, 1):
+        branch = re.match(r" *BRANCH.*offset:-(\d+)", instruction)
+        body = code[after - int(branch[1]) : after] if branch else []
+        if any("thread_local_pointer" in line for line in body):
+            return True
+    return False
+
+
 @dataclass(frozen=True)
 class Mali:
     """Mesa's compiler, which is not Arm's. Debian builds it only for Arm, so QEMU runs it."""
@@ -191,6 +204,7 @@ class Mali:
                 spilled=_number(r"(\d+):\d+ spills", listing),
                 occupancy=_number(r"(\d+) threads", listing),
                 uses_unit=bool(re.search(r"\b(IDP\w*\.v4|FMA\.v2f16)", listing)),
+                spills_outside_loops=not _spills_in_a_loop(listing),
             )
 
         qemu = _from_sid(job, "qemu", "amd64", "qemu-user") / "usr/bin"

@@ -83,6 +83,8 @@ impl Direct<'_> {
         const WINDOW_ROW: u32 = 3;
         /// The places of a step's terms, if each has its own.
         const GATHERING: u32 = 16;
+        /// The scales of quantised weights, and their places.
+        const DECODING: u32 = 16;
 
         let share = Share::of(layout);
         let is_paired = layout.tiling.instruction == Instruction::Pairs;
@@ -91,7 +93,9 @@ impl Direct<'_> {
         let operands = (share.columns + 1) * share.registers;
         let places = share.rows * if self.is_convolution() { WINDOW_ROW } else { 1 };
         let gathering = if self.is_gathered { GATHERING } else { 0 };
-        FIXED + sums + operands + places + share.columns + gathering
+        let is_quantized = matches!(self.gemm.contraction.b, Right::Quantized(..));
+        let decoding = if is_quantized { DECODING } else { 0 };
+        FIXED + sums + operands + places + share.columns + gathering + decoding
     }
 
     /// A work-item's instructions for one slice.
