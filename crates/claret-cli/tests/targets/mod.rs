@@ -113,7 +113,8 @@ fn emitted_source_compiles_with_only_what_the_target_has() {
         let mut clang = Command::new("clang");
         clang.args(["-x", "cl", "-fsyntax-only", "-target", "spir64", "-Xclang"]);
         // Without these, clang 14 hides `vload_half`, and 3.0's own sub-group functions and images.
-        clang.arg(format!("-cl-ext=-all,+cl_khr_fp16,+cl_khr_subgroups,+__opencl_c_images{used}"));
+        let images = "+__opencl_c_images,+__opencl_c_read_write_images";
+        clang.arg(format!("-cl-ext=-all,+cl_khr_fp16,+cl_khr_subgroups,{images}{used}"));
         clang.arg(format!("-cl-std={}", plan["language"].as_str().unwrap()));
         // These declarations are only in the full header, which is slow to read.
         if used.contains("cl_intel") {
