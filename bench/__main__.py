@@ -22,6 +22,7 @@ COMMANDS = {
     "ops": "ops.suite",
     "compilers": "compilers.suite",
     "overhead": "overhead.suite",
+    "driver": "driver.suite",
     "page": "page.write",
 }
 

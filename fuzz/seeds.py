@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fills fuzz/corpus with first inputs: ONNX's node tests, and the built-in profiles."""
+"""Fills fuzz/corpus with first inputs: ONNX's node tests, the built-in profiles, and OpenCL C."""
 
 import json
 import warnings
@@ -71,7 +71,16 @@ def parsers() -> None:
         save("parsers", str(number), data)
 
 
+def opencl_c() -> None:
+    for path in (HERE.parent / "crates/claret-clc/tests/clc/programs").glob("*.cl"):
+        header = (
+            b"#define CHECK(x) out[0] = (x)\n#define TEST kernel void f(global int *out, int zero)"
+        )
+        save("opencl_c", path.name, b'#include "h"\n' + path.read_bytes() + b"\0" + header)
+
+
 if __name__ == "__main__":
     models()
     profiles()
     parsers()
+    opencl_c()

@@ -7,7 +7,7 @@
 (4, 10)
 """
 
-from . import capi, ops
+from . import capi, kernels, ops
 from ._binding import IOBinding
 from ._check import Verdict, check
 from ._devices import devices
@@ -130,6 +130,7 @@ __all__ = [
     "get_ep_devices",
     "get_version_string",
     "has_collective_ops",
+    "kernels",
     "ops",
     "preload_dlls",
     "print_debug_info",

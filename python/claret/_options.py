@@ -5,7 +5,7 @@ import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ._native import Cancellation
 from ._providers import OrtEpDevice, OrtExecutionProviderDevicePolicy, device_for, get_ep_devices
 from ._value import OrtValue
 from .errors import InvalidArgument, ModelLoadCanceled, Unsupported
+
+if TYPE_CHECKING:
+    from .kernels import Kernel
 
 # Given the devices, the model's and the runtime's metadata, and how many it may choose.
 DeviceChooser = Callable[
@@ -77,6 +80,10 @@ class SessionOptions:
     # Those of them that the model must have.
     _external_initializers: set[str] = field(default_factory=set, init=False)
     _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    # What describes the kernel for each domain and type of node.
+    _kernels: dict[tuple[str, str], dict[str, Any]] = field(
+        default_factory=dict, init=False, repr=False
+    )
     _providers: list[str] = field(default_factory=list, init=False)
     _device: str | DeviceChooser | None = field(default=None, init=False)
     _is_load_cancelled: bool = field(default=False, init=False)
@@ -157,6 +164,14 @@ class SessionOptions:
     def has_providers(self) -> bool:
         """Whether these options choose a device."""
         return self._device is not None
+
+    def register_kernel(self, domain: str, op_type: str, kernel: "Kernel") -> None:
+        """Runs each node of `domain` and `op_type` with `kernel`, in place of any other meaning."""
+        from .kernels import Kernel  # It imports this module.
+
+        if not isinstance(kernel, Kernel):
+            raise InvalidArgument(f"give a claret.kernels.Kernel, not a {type(kernel).__name__}")
+        self._kernels[domain, op_type] = kernel._description
 
     def register_custom_ops_library(self, path: str) -> None:
         """Raises `Unsupported`: such a library holds kernels for ONNX Runtime alone."""

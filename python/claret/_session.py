@@ -137,10 +137,11 @@ class InferenceSession:
             for name in self._model.dims_denoted(denotation)
         } | options._dims
         emulated = options._entries.get("claret.emulate")
+        model = self._model.with_kernels(options._kernels)
         try:
             with self._profiler.span("session_initialization"):
                 self._native = _native.Session(
-                    self._model, device, self._precision, threads, dims, emulated, self._seed
+                    model, device, self._precision, threads, dims, emulated, self._seed
                 )
         except InvalidModel as error:
             raise InvalidGraph(*error.args) from None

@@ -7,6 +7,7 @@ mod device;
 mod error;
 mod generate;
 mod interrupt;
+mod kernel;
 mod labels;
 mod model;
 mod ops;
@@ -14,6 +15,9 @@ mod session;
 mod tensor;
 mod trace;
 mod value;
+
+// Linking the OpenCL driver exports its entry points, so the wheel needs no second copy of the compiler.
+use claret_icd as _;
 
 #[pyo3::pymodule]
 mod _native {

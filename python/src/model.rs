@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -9,6 +10,7 @@ use pyo3::types::{PyBytes, PyType};
 
 use crate::error::detached;
 use crate::interrupt::interruptible;
+use crate::kernel::{Description, Kernel};
 use crate::tensor::Input;
 
 /// Once a session has been made from it, it needs neither its files nor its bytes.
@@ -71,6 +73,18 @@ impl Model {
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &detached(py, || self.0.to_bytes())?))
+    }
+
+    /// The model with a kernel for each domain and type of node in `kernels`.
+    fn with_kernels(&self, kernels: BTreeMap<(String, String), Description>) -> Self {
+        let mut model = self.0.clone();
+        for ((domain, op_type), description) in kernels {
+            let description = Arc::new(description);
+            model = model.with_operator(&domain, &op_type, move |attributes| {
+                Kernel::of_node(&description, attributes)
+            });
+        }
+        Self(model)
     }
 
     fn has_initializer(&self, name: &str) -> bool {

@@ -1,12 +1,15 @@
 //! The operator library. `claret.ops` holds the defaults and the documentation.
 
+use std::collections::HashMap;
+
 use claret::ops::{
     Conv2d, CumSum, Gemm, GetValidCounts, NonMaxSuppression, Operator, Softmax, Sort, TopK,
 };
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::error::{detached, raise};
+use crate::error::{InvalidArgument, detached, raise};
+use crate::kernel::{Description, Kernel, Number};
 use crate::session::options_with;
 use crate::tensor::{Input, Tensor};
 
@@ -109,6 +112,17 @@ impl Ops {
         max_output: Option<usize>,
     ) -> Outputs {
         self.run(py, NonMaxSuppression { iou_threshold, score_threshold, max_output }, inputs)
+    }
+
+    fn kernel(
+        &self,
+        py: Python<'_>,
+        inputs: Vec<Input>,
+        description: Description,
+        attributes: HashMap<String, Number>,
+    ) -> Outputs {
+        let kernel = Kernel::of_call(description, &attributes);
+        self.run(py, kernel.map_err(|error| InvalidArgument::new_err(error.to_string()))?, inputs)
     }
 
     fn mean_stddev(&self, py: Python<'_>, image: Input) -> PyResult<(f64, f64)> {

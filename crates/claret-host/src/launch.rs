@@ -6,16 +6,25 @@ use claret_kernel::Scalar;
 use claret_kernel::ir::Space;
 
 use crate::emulate::{Copies, POISON};
-use crate::{Buffer, Error, Program, View};
+use crate::range::Bound;
+use crate::{Buffer, Built, Error, Program, RangeProgram, View, jit};
+
+/// The most work-groups of a launch.
+const MAX_GROUPS: u128 = 1 << 48;
 
 /// A program with its arguments and grid, ready to run any number of times.
 #[derive(Clone)]
 pub struct Launch {
-    program: Program,
-    /// What the code reads its arguments from: see `jit::layout`.
-    words: Vec<u64>,
-    grid: [u32; 3],
+    work: Work,
+    grid: [u64; 3],
     _memory: Vec<View>,
+}
+
+#[derive(Clone)]
+enum Work {
+    /// With what the code reads its arguments from: see `jit::layout`.
+    Group(std::sync::Arc<jit::Code>, Vec<u64>),
+    Gangs(Bound),
 }
 
 impl Launch {
@@ -30,55 +39,104 @@ impl Launch {
         let kernel = || program.0.name.clone();
         check(program, views, params, grid)
             .map_err(|reason| Error::Arguments { kernel: kernel(), reason })?;
-        let mut words = Vec::from(grid.map(u64::from));
+        let grid = grid.map(u64::from);
+        let mut words = Vec::from(grid);
         for view in views {
-            words.push(view.start().expose_provenance() as u64);
+            words.push(view.address());
             words.extend(view.image.into_iter().flatten().map(u64::from));
         }
         words.extend(params.iter().map(|param| param.bits()));
-        Ok(Self { program: program.clone(), words, grid, _memory: views.to_vec() })
+        let launch = match &program.0.built {
+            Built::Group(code) => {
+                Self { work: Work::Group(code.clone(), words), grid, _memory: Vec::new() }
+            }
+            Built::Gangs { program, group_size, local_bytes } => {
+                let range = claret_spmd::Range {
+                    dimensions: 3,
+                    offset: [0; 3],
+                    size: std::array::from_fn(|it| grid[it] * group_size[it]),
+                    local_size: Some(*group_size),
+                    has_huge_objects: views.iter().any(View::is_huge),
+                };
+                Self::over_range(
+                    program,
+                    &range,
+                    bytemuck::cast_slice(&words[grid.len()..]),
+                    *local_bytes,
+                )?
+            }
+        };
+        Ok(launch.holding(views))
+    }
+
+    /// The same launch, which keeps the memory of `views` alive.
+    #[must_use]
+    pub fn holding(self, views: &[View]) -> Self {
+        Self { _memory: views.to_vec(), ..self }
+    }
+
+    /// Binds a kernel to the work-items of `range`, and compiles it if that class of launch is new.
+    /// `arguments` are those of its [block](claret_spmd::abi), and `local_bytes` is all its local memory.
+    pub fn over_range(
+        program: &RangeProgram,
+        range: &claret_spmd::Range,
+        arguments: &[u8],
+        local_bytes: usize,
+    ) -> Result<Self, Error> {
+        let bound = Bound::new(program, range, arguments, local_bytes)?;
+        check_grid(bound.grid)
+            .map_err(|reason| Error::Arguments { kernel: program.name().into(), reason })?;
+        Ok(Self { grid: bound.grid, work: Work::Gangs(bound), _memory: Vec::new() })
     }
 
     pub(crate) fn groups(&self) -> u64 {
-        self.grid.iter().map(|&size| u64::from(size)).product()
+        self.grid.iter().product()
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
-        self.program.0.scratch_bytes
+        match &self.work {
+            Work::Group(code, _) => code.scratch_bytes,
+            Work::Gangs(bound) => bound.scratch_bytes,
+        }
     }
 
-    /// Runs some of the work-groups, which are numbered with dimension 0 varying fastest.
+    /// Runs some of the work-groups, which are numbered with the grid's first dimension varying fastest.
     ///
     /// # Safety
     /// As for `Host::run`, and `workspace` must have reserved `scratch_bytes`.
     pub(crate) unsafe fn run(&self, groups: Range<u64>, workspace: &mut Workspace) {
-        let code = &*self.program.0;
-        let [width, height, _] = self.grid.map(u64::from);
+        let [width, height, _] = self.grid;
         let Workspace { scratch, copies } = workspace;
         let scratch = scratch.as_mut().map_or(&mut [][..], Buffer::bytes_mut);
-        let row = groups.start / width;
-        let mut x = groups.start % width;
-        let mut y = row % height;
-        let mut z = row / height;
-        for _ in groups {
-            if code.emulated {
-                scratch[..code.scratch_bytes].fill(POISON);
-            }
-            copies.forget();
-            // SAFETY: `new` matched the words to the code, and keeps both the code and the memory
-            // alive. The caller vouches for the scratch memory and for the kernel.
-            unsafe { (code.entry)(self.words.as_ptr(), scratch.as_mut_ptr(), copies, x, y, z) };
-            x += 1;
-            if x == width {
-                x = 0;
-                y += 1;
-            }
-            if y == height {
-                y = 0;
-                z += 1;
+        for row in groups.start / width..groups.end.div_ceil(width) {
+            let along =
+                groups.start.saturating_sub(row * width)..width.min(groups.end - row * width);
+            let y = row % height;
+            let z = row / height;
+            match &self.work {
+                // SAFETY: the caller makes the same promises.
+                Work::Gangs(bound) => unsafe { bound.run(along, y, z, scratch) },
+                Work::Group(code, words) => {
+                    for x in along {
+                        if code.emulated {
+                            scratch[..code.scratch_bytes].fill(POISON);
+                        }
+                        copies.forget();
+                        // SAFETY: `new` matched the words to the code, and keeps both the code and the memory
+                        // alive. The caller vouches for the scratch memory and for the kernel.
+                        unsafe {
+                            (code.entry)(words.as_ptr(), scratch.as_mut_ptr(), copies, x, y, z)
+                        };
+                    }
+                }
             }
         }
     }
+}
+
+fn check_grid(grid: [u64; 3]) -> Result<(), String> {
+    let groups = grid.iter().fold(1, |groups: u128, &size| groups.saturating_mul(size.into()));
+    if groups > MAX_GROUPS { Err(format!("a grid of {grid:?} is too large")) } else { Ok(()) }
 }
 
 fn check(
@@ -88,10 +146,10 @@ fn check(
     grid: [u32; 3],
 ) -> Result<(), String> {
     let code = &*program.0;
-    let groups = grid.iter().map(|&size| u128::from(size)).product::<u128>();
-    if grid.iter().any(|&size| size > i32::MAX as u32) || groups > 1 << 48 {
+    if grid.iter().any(|&size| size > i32::MAX as u32) {
         return Err(format!("a grid of {grid:?} is too large"));
     }
+    check_grid(grid.map(u64::from))?;
     if !params.iter().map(|param| param.dtype()).eq(code.params.iter().copied()) {
         return Err(format!("it takes the scalars {:?}, not {params:?}", code.params));
     }

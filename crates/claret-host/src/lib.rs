@@ -1,8 +1,9 @@
 //! claret's built-in CPU device: it compiles the kernel IR to native code, and runs it on a pool
 //! of threads.
 //!
-//! A kernel whose work-groups have one work-item is the fast path. Any other is *emulated*, so
-//! that schedules made for a GPU can be tested without one. Emulation brings out their faults:
+//! A kernel whose work-groups have one work-item is compiled as it is. Any other is vectorised across
+//! its work-items by `claret-spmd`, or else is *emulated*, so that schedules made for a GPU can be
+//! tested without one. Emulation brings out their faults:
 //! - Local and private memory and unset variables start with every bit set, which is a NaN.
 //! - The target of an asynchronous copy holds that pattern until the wait that covers it.
 //! - Each work-item runs as far ahead of the next as the collectives allow.
@@ -35,21 +36,24 @@ mod launch;
 mod memory;
 mod microkernel;
 mod pool;
+mod range;
 mod x86;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use claret_kernel::{Kernel, Target, legalize, lock, verify};
+use claret_kernel::ir::{BufferDecl, Space};
+use claret_kernel::{DType, Kernel, Target, legalize, lock, verify};
 use rustc_hash::FxHashMap;
 
 pub use error::Error;
-use jit::{Code, Compiler};
+use jit::Compiler;
 pub use launch::Launch;
 pub use memory::{Buffer, LEAST_ALIGNMENT, View, check_room};
 pub use microkernel::Microkernel;
 use pool::Pool;
+pub use range::RangeProgram;
 
 /// A slip of the finger should not use up the whole system's threads.
 const MAX_THREADS: usize = 4096;
@@ -58,11 +62,41 @@ const MAX_THREADS: usize = 4096;
 #[derive(Clone)]
 pub struct Program(Arc<Code>);
 
+struct Code {
+    name: String,
+    arguments: Vec<BufferDecl>,
+    params: Vec<DType>,
+    built: Built,
+}
+
+enum Built {
+    /// A function that runs one work-group.
+    Group(Arc<jit::Code>),
+    Gangs {
+        program: RangeProgram,
+        group_size: [u64; 3],
+        local_bytes: usize,
+    },
+}
+
 impl Program {
-    /// The most 32-bit lanes that its own code holds in one register.
-    pub fn register_lanes(&self) -> u32 {
-        self.0.register_lanes
+    /// The most 32-bit lanes that its own code holds in one register. `None` if it is vectorised across
+    /// work-items, which is settled at launch.
+    pub fn register_lanes(&self) -> Option<u32> {
+        match &self.0.built {
+            Built::Group(code) => Some(code.register_lanes),
+            Built::Gangs { .. } => None,
+        }
     }
+}
+
+/// How work-groups of several work-items are run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WorkGroups {
+    /// With a work-item in each lane, unless the kernel has what only a GPU does.
+    Vectorized,
+    /// One work-item at a time, in the ways that bring out a schedule's faults.
+    Emulated,
 }
 
 /// The CPU device. Any number of threads may build and run on it at once.
@@ -129,19 +163,33 @@ impl Host {
         self.pool.is_inherited()
     }
 
-    /// Verifies, legalises and compiles kernels in parallel. Those that differ only in name share
-    /// their code, with each other and with programs that are still alive.
+    /// The work-items that share a vector in a [`RangeProgram`], at most.
+    pub fn lanes(&self) -> u32 {
+        self.compiler.gang_isa().lanes().into()
+    }
+
+    /// Takes a kernel whose work-groups get their size at launch.
+    pub fn prepare(&self, program: claret_spmd::Program) -> RangeProgram {
+        RangeProgram::new(program, self.compiler.clone())
+    }
+
+    /// Verifies, legalises and compiles kernels in parallel, with work-groups emulated. Those that differ
+    /// only in name share their code, with each other and with programs that are still alive.
     pub fn build(&self, kernels: &[&Kernel]) -> Result<Vec<Program>, Error> {
-        self.build_reporting(kernels, &|_, _| ())
+        self.build_reporting(kernels, WorkGroups::Emulated, &|_, _| ())
     }
 
     /// As [`Self::build`], and tells `progress` how many are done, and of how many.
     pub fn build_reporting(
         &self,
         kernels: &[&Kernel],
+        groups: WorkGroups,
         progress: &(dyn Fn(usize, usize) + Sync),
     ) -> Result<Vec<Program>, Error> {
-        let keys: Vec<u128> = kernels.iter().map(|kernel| kernel.digest()).collect();
+        let keys: Vec<u128> = kernels
+            .iter()
+            .map(|kernel| claret_kernel::fingerprint(&(kernel.digest(), groups)))
+            .collect();
         let mut ready = FxHashMap::default();
         let mut missing = FxHashMap::default();
         for (&key, &kernel) in keys.iter().zip(kernels) {
@@ -152,7 +200,7 @@ impl Host {
         }
         let total = kernels.len();
         let known = total - missing.len();
-        let compiled = self.compile_all(missing, &|done| progress(known + done, total))?;
+        let compiled = self.compile_all(missing, groups, &|done| progress(known + done, total))?;
         let mut built = lock(&self.built);
         built.retain(|_, code| code.strong_count() > 0);
         for (key, code) in compiled {
@@ -167,6 +215,7 @@ impl Host {
     fn compile_all(
         &self,
         kernels: FxHashMap<u128, &Kernel>,
+        groups: WorkGroups,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Vec<(u128, Code)>, Error> {
         let threads = kernels.len().min(self.target.compute_units as usize);
@@ -174,7 +223,7 @@ impl Host {
         let compiled = Mutex::new(Vec::new());
         let work = || {
             for (key, kernel) in std::iter::from_fn(|| lock(&queue).next()) {
-                let code = self.compile(kernel);
+                let code = self.compile(kernel, groups);
                 let mut compiled = lock(&compiled);
                 compiled.push(code.map(|code| (key, code)));
                 progress(compiled.len());
@@ -190,11 +239,24 @@ impl Host {
         lock(&compiled).drain(..).collect()
     }
 
-    fn compile(&self, kernel: &Kernel) -> Result<Code, Error> {
+    fn compile(&self, kernel: &Kernel, groups: WorkGroups) -> Result<Code, Error> {
         // Any matrix unit can be emulated from its record.
         let target = self.emulated.clone().with(|it| it.matrix_units = kernel.matrix_units());
         verify(kernel, &target)?;
-        self.compiler.compile(&legalize(kernel, &target))
+        let legal = legalize(kernel, &target);
+        let is_vectorized = groups == WorkGroups::Vectorized && kernel.group_items() > 1;
+        let built = match is_vectorized.then(|| claret_spmd::import(&legal)).flatten() {
+            Some(imported) => Built::Gangs {
+                program: self.prepare(imported.program),
+                group_size: kernel.group_size.map(u64::from),
+                local_bytes: imported.local_bytes,
+            },
+            None => Built::Group(self.compiler.compile(&legal)?.into()),
+        };
+        let is_argument =
+            |it: &BufferDecl| matches!(it.space, Space::Global { .. } | Space::Image { .. });
+        let arguments = legal.buffers.iter().copied().filter(is_argument).collect();
+        Ok(Code { name: legal.name, arguments, params: legal.params, built })
     }
 
     /// Runs launches one after another, and returns when the last is done.

@@ -40,7 +40,8 @@ impl Allocation {
             let _ = pages.advise(memmap2::Advice::HugePage);
             return Ok(Self::Mapped(pages.into()));
         }
-        let layout = Layout::from_size_align(len.max(1), ALIGNMENT).expect("it is small");
+        let layout =
+            Layout::from_size_align(len.max(1), claret_spmd::abi::ALIGNMENT).expect("it is small");
         let layout = layout.pad_to_align();
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
@@ -167,6 +168,16 @@ impl View {
     /// The same bytes as an image: rows of four-channel pixels, with no padding.
     pub fn image(self, width: u32, height: u32) -> Self {
         Self { image: Some([width, height]), ..self }
+    }
+
+    /// What a kernel is given for it.
+    pub fn address(&self) -> u64 {
+        self.start().expose_provenance() as u64
+    }
+
+    /// Whether it is a [huge object](claret_spmd::Range::has_huge_objects).
+    pub fn is_huge(&self) -> bool {
+        self.len() as u64 > claret_spmd::abi::MAX_SMALL_OBJECT
     }
 
     pub(crate) fn start(&self) -> *mut u8 {

@@ -23,7 +23,7 @@ pub use ir::value::{Operand, Value};
 pub use passes::first_group::with_first_group;
 pub use passes::images::in_images;
 pub use passes::imitate::imitate;
-pub use passes::legalize::{Workaround, legalize, workarounds};
+pub use passes::legalize::{Workaround, legalize, math, workarounds};
 pub use target::fragment::{Bit, Fragment, Position};
 pub use target::machine::Machine;
 pub use target::matrix_unit::{MatrixUnit, UnitRecord};

@@ -133,6 +133,13 @@ impl Context {
     }
 
     fn load_or_compile(&self, jobs: Vec<&Job>, advance: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        let (written, jobs): (Vec<_>, Vec<_>) =
+            jobs.into_iter().partition(|job| job.listing.kernels[0].text().is_some());
+        for job in written {
+            self.keep(job, self.build_text(&job.listing)?);
+            advance(1);
+        }
+
         let mut by_binary = jobs.into_iter().into_group_map_by(|job| self.cache.get(&job.source));
         let mut missing = by_binary.remove(&None).unwrap_or_default();
         missing.par_extend(by_binary.into_par_iter().flat_map_iter(|(key, batch)| {
@@ -187,11 +194,11 @@ impl Context {
 
     /// Keeps every kernel that can run, so that a caller who replaces one rebuilds no other.
     fn register(&self, module: &Module, batch: &[&Job]) -> Result<()> {
-        let register = |job: &&Job| {
-            let program = module.program(&job.listing)?;
-            self.programs().put(job.code, job.program.get_or_init(|| program).clone());
-            Ok(())
-        };
+        let register = |job: &&Job| module.program(&job.listing).map(|it| self.keep(job, it));
         batch.iter().map(register).collect_vec().into_iter().collect()
+    }
+
+    fn keep(&self, job: &Job, program: Program) {
+        self.programs().put(job.code, job.program.get_or_init(|| program).clone());
     }
 }

@@ -57,6 +57,9 @@ pub enum Error {
          use a smaller config"
     )]
     GroupTooLarge { kernel: String, needed: u64, limit: u64 },
+    /// A kernel in OpenCL C does not declare what its call needs.
+    #[error("kernel {kernel:?} cannot be launched: {reason}")]
+    Arguments { kernel: String, reason: String },
     /// A profile cannot be found or read.
     #[error("{0}")]
     Profile(String),

@@ -29,6 +29,7 @@ mod context;
 mod device;
 mod driver;
 mod error;
+mod text;
 
 pub use build::Progress;
 pub use cache::{CacheUsage, KernelCache};

@@ -126,4 +126,8 @@ macro_rules! manual {
 mod manual {
     manual!("guide": expressions, interop, kernels, rust, targets);
     manual!("reference": dynamic, faults, ops);
+
+    #[cfg(doctest)]
+    #[doc = include_str!("../../../docs/guide/opencl-kernels.md")]
+    mod opencl_kernels {}
 }

@@ -62,7 +62,7 @@ pub(super) fn function(
     (function, kept_alive)
 }
 
-fn signature(call_conv: CallConv, params: usize, results: usize) -> Signature {
+pub(crate) fn signature(call_conv: CallConv, params: usize, results: usize) -> Signature {
     let words = |count| vec![AbiParam::new(I64); count];
     Signature { params: words(params), returns: words(results), call_conv }
 }
@@ -239,6 +239,7 @@ impl<'a> Emitter<'a> {
                 unreachable!("legalisation makes sub-group instructions of these")
             }
             Stmt::Panel(panel) => self.panel(panel),
+            Stmt::Text(_) => unreachable!("OpenCL C is for claret-clc to compile"),
         }
     }
 

@@ -16,18 +16,20 @@ mod schedule;
 use std::any::Any;
 use std::sync::Mutex;
 
-use claret_kernel::ir::{BufferDecl, Op, Space, Stmt, walk};
-use claret_kernel::{DType, Kernel, lock};
+use claret_kernel::ir::{Op, Stmt, walk};
+use claret_kernel::{Kernel, lock};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_module::{FuncId, Module, default_libcall_names};
 
 use crate::emulate::Copies;
 use crate::memory::ALIGNMENT;
+use crate::x86::MachineCode;
 use crate::{Error, Microkernel};
+pub(crate) use emit::signature;
 use lanes::{Width, is_packed};
 use layout::Layout;
 
@@ -41,37 +43,44 @@ type Entry = unsafe extern "C" fn(*const u64, *mut u8, &mut Copies, u64, u64, u6
 /// Rust values whose addresses are in the code.
 type KeptAlive = Vec<Box<dyn Any + Send + Sync>>;
 
-type Failure = Box<dyn std::error::Error>;
+pub(crate) type Failure = Box<dyn std::error::Error>;
 
 pub(crate) struct Code {
-    pub(crate) name: String,
-    pub(crate) arguments: Vec<BufferDecl>,
-    pub(crate) params: Vec<DType>,
     pub(crate) scratch_bytes: usize,
     /// Whether a work-group has several work-items.
     pub(crate) emulated: bool,
     pub(crate) register_lanes: u32,
     pub(crate) entry: Entry,
-    _memory: CodeMemory,
+    _installed: Installed,
     _kept_alive: KeptAlive,
 }
 
-/// Frees the code of a module, which dropping the module does not.
-struct CodeMemory(Mutex<Option<JITModule>>);
+/// A function in executable memory. It frees that, which dropping its module does not.
+pub(crate) struct Installed {
+    module: Mutex<Option<JITModule>>,
+    address: usize,
+}
 
-impl Drop for CodeMemory {
+impl Installed {
+    pub(crate) fn address(&self) -> *const u8 {
+        std::ptr::with_exposed_provenance(self.address)
+    }
+}
+
+impl Drop for Installed {
     fn drop(&mut self) {
-        if let Some(module) = lock(&self.0).take() {
-            // SAFETY: the only pointer to the code is in the `Code` that is being dropped.
+        if let Some(module) = lock(&self.module).take() {
+            // SAFETY: pointers to the code are kept only beside this.
             unsafe { module.free_memory() };
         }
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Compiler {
     optimising: OwnedTargetIsa,
     /// Generates code in the order given, which `schedule` has chosen by then.
-    faithful: OwnedTargetIsa,
+    pub(crate) faithful: OwnedTargetIsa,
     microkernel: Microkernel,
 }
 
@@ -89,13 +98,53 @@ impl Compiler {
     }
 
     /// The calling convention of an [`Entry`].
-    fn entry_convention(&self) -> CallConv {
+    pub(crate) fn entry_convention(&self) -> CallConv {
         if cfg!(target_arch = "x86_64") { CallConv::SystemV } else { self.c_convention() }
     }
 
     /// That of the `extern "C"` functions which kernels call.
-    fn c_convention(&self) -> CallConv {
+    pub(crate) fn c_convention(&self) -> CallConv {
         self.faithful.default_call_conv()
+    }
+
+    /// What work-items are vectorised for.
+    pub(crate) fn gang_isa(&self) -> claret_spmd::Isa {
+        match self.microkernel.shape().lanes {
+            16 => claret_spmd::Isa::Avx512,
+            8 => claret_spmd::Isa::Avx2,
+            _ => claret_spmd::Isa::Scalar,
+        }
+    }
+
+    /// Has Cranelift generate a function's code.
+    pub(crate) fn install(&self, context: &mut Context) -> Result<Installed, Failure> {
+        context.verify(&*self.faithful)?;
+        self.install_with(0, |module, id| Ok(module.define_function(id, context)?))
+    }
+
+    pub(crate) fn install_bytes(&self, code: &MachineCode) -> Result<Installed, Failure> {
+        self.install_with(code.entry, |module, id| {
+            Ok(module.define_function_bytes(id, ALIGNMENT as u64, &code.bytes, &[])?)
+        })
+    }
+
+    fn install_with(
+        &self,
+        entry: usize,
+        define: impl FnOnce(&mut JITModule, FuncId) -> Result<(), Failure>,
+    ) -> Result<Installed, Failure> {
+        let builder = JITBuilder::with_isa(self.faithful.clone(), default_libcall_names());
+        let mut installed = Installed { module: Mutex::default(), address: 0 };
+        installed.address = {
+            let mut module = lock(&installed.module);
+            let module = module.insert(JITModule::new(builder));
+            let id =
+                module.declare_anonymous_function(&signature(self.entry_convention(), 6, 0))?;
+            define(module, id)?;
+            module.finalize_definitions()?;
+            module.get_finalized_function(id).expose_provenance() + entry
+        };
+        Ok(installed)
     }
 
     /// The vector registers that are worth trying for `kernel`.
@@ -138,37 +187,17 @@ impl Compiler {
             }
         }
 
-        let builder = JITBuilder::with_isa(self.faithful.clone(), default_libcall_names());
-        let memory = CodeMemory(Mutex::default());
-        let address = {
-            let mut module = lock(&memory.0);
-            let module = module.insert(JITModule::new(builder));
-            let id = module.declare_anonymous_function(&context.func.signature)?;
-            match &machine {
-                Some(code) => {
-                    module.define_function_bytes(id, ALIGNMENT as u64, &code.bytes, &[])?
-                }
-                None => {
-                    context.verify(&*self.faithful)?;
-                    module.define_function(id, &mut context)?;
-                }
-            }
-            module.finalize_definitions()?;
-            module.get_finalized_function(id).wrapping_add(machine.map_or(0, |it| it.entry))
-        };
-        let argument = |buffer: &BufferDecl| {
-            matches!(buffer.space, Space::Global { .. } | Space::Image { .. })
+        let installed = match &machine {
+            Some(code) => self.install_bytes(code)?,
+            None => self.install(&mut context)?,
         };
         Ok(Code {
-            name: kernel.name.clone(),
-            arguments: kernel.buffers.iter().copied().filter(argument).collect(),
-            params: kernel.params.clone(),
             scratch_bytes: layout.scratch_bytes,
             emulated: kernel.group_items() > 1,
             register_lanes: width.0,
             // SAFETY: `emit::function` gave the function this signature.
-            entry: unsafe { std::mem::transmute::<*const u8, Entry>(address) },
-            _memory: memory,
+            entry: unsafe { std::mem::transmute::<*const u8, Entry>(installed.address()) },
+            _installed: installed,
             _kept_alive: kept_alive,
         })
     }

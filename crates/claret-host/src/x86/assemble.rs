@@ -4,8 +4,8 @@ use regalloc2::{
     Allocation, Block, Edit, Function, InstOrEdit, Output, RegAllocError, RegClass, RegallocOptions,
 };
 
-use super::code::{Code, Flow, PRESERVED, SPILL_SLOT_BYTES};
-use super::encode::{Alu, Assembler, Condition, Operands, RAX, RSP, Rm, Size, Vector};
+use super::code::{Code, Flow, MASKS, PRESERVED, SPILL_SLOT_BYTES};
+use super::encode::{Alu, Assembler, Condition, Mask, Operands, RAX, RSP, Rm, Size, Vector};
 use crate::memory::ALIGNMENT;
 
 /// The stack grows by less than a page at a time, so that it cannot step over its guard.
@@ -72,8 +72,9 @@ struct Allocated<'a> {
 
 impl Allocated<'_> {
     fn write(&self, a: &mut Assembler) {
-        let blocks = (0..self.code.blocks.len()).map(Block::new);
-        let mut blocks = blocks.filter(|&block| !self.is_empty_edge(block)).peekable();
+        let mut blocks: Vec<_> = (0..self.code.blocks.len()).map(Block::new).collect();
+        blocks.sort_by_key(|block| self.code.blocks[block.index()].is_rare);
+        let mut blocks = blocks.into_iter().filter(|&block| !self.is_empty_edge(block)).peekable();
         let mut starts = vec![0; self.code.blocks.len()];
         let mut jumps = Vec::new();
         while let Some(block) = blocks.next() {
@@ -117,11 +118,13 @@ impl Allocated<'_> {
 
     fn write_move(&self, a: &mut Assembler, to: Allocation, from: Allocation) {
         let register = to.as_reg().or(from.as_reg()).expect("a move goes through a register");
-        let bits = a.isa().vector_bits();
+        let bits = self.code.vector_bits;
         let from = self.place(from);
         match (register.class(), self.place(to)) {
             (RegClass::Int, Rm::Register(to)) => a.load(Size::Qword, to, from),
             (RegClass::Int, to) => a.store(Size::Qword, to, from.register()),
+            (MASKS, Rm::Register(to)) => a.mask(Mask::Mov, Operands::unary(to, from)),
+            (MASKS, to) => a.mask(Mask::MovStore, Operands::store(to, from.register())),
             (_, Rm::Register(to)) => a.vector(Vector::Movups, bits, Operands::unary(to, from)),
             (_, to) => a.vector(Vector::MovupsStore, bits, Operands::store(to, from.register())),
         }

@@ -7,7 +7,9 @@ use regalloc2::{
 };
 
 use super::encode::{Assembler, Condition, Isa, RAX, RSP, Register, Rm};
-use crate::memory::ALIGNMENT;
+
+/// The allocator's class for AVX-512's mask registers. Vectors are its `Float`.
+pub(super) const MASKS: RegClass = RegClass::Vector;
 
 /// The registers that a System V function must preserve: RBX, RBP, and R12 to R15.
 pub(super) const PRESERVED: [Register; 6] = [3, 5, 12, 13, 14, 15];
@@ -49,6 +51,8 @@ pub(super) struct BasicBlock {
     pub args: Vec<VReg>,
     pub successors: Vec<Block>,
     pub predecessors: Vec<Block>,
+    /// Whether it is written after the others.
+    pub is_rare: bool,
 }
 
 pub(super) struct Code {
@@ -61,6 +65,8 @@ pub(super) struct Code {
     pub pool: Vec<u8>,
     /// The bytes at the bottom of the frame that the function's own stack slots take.
     pub slot_bytes: usize,
+    /// The bits of a vector register that are moved and spilled.
+    pub vector_bits: u32,
 }
 
 pub(super) fn general_register(number: Register) -> PReg {
@@ -76,6 +82,7 @@ impl Code {
             registers: 0,
             pool: Vec::new(),
             slot_bytes: 0,
+            vector_bits: isa.vector_bits(),
         }
     }
 
@@ -83,7 +90,9 @@ impl Code {
     fn volatile(&self) -> PRegSet {
         let general = (0..16).filter(|it| *it != RSP && !PRESERVED.contains(it));
         let vector = |number: Register| PReg::new(number.into(), RegClass::Float);
-        general.map(general_register).chain((0..self.isa.vector_registers()).map(vector)).collect()
+        let vectors = (0..self.isa.vector_registers()).map(vector);
+        let masks = (1..8).map(|number| PReg::new(number, MASKS));
+        general.map(general_register).chain(vectors).chain(masks).collect()
     }
 
     /// The registers that the allocator may use.
@@ -93,7 +102,11 @@ impl Code {
         let preserved = PRESERVED.into_iter().map(general_register).collect();
         let none = PRegSet::empty();
         MachineEnv {
-            preferred_regs_by_class: [volatile(RegClass::Int), volatile(RegClass::Float), none],
+            preferred_regs_by_class: [
+                volatile(RegClass::Int),
+                volatile(RegClass::Float),
+                volatile(MASKS),
+            ],
             non_preferred_regs_by_class: [preserved, none, none],
             scratch_by_class: [None; 3],
             fixed_stack_slots: Vec::new(),
@@ -162,6 +175,6 @@ impl Function for Code {
     }
 
     fn spillslot_size(&self, class: RegClass) -> usize {
-        if class == RegClass::Int { 1 } else { ALIGNMENT / SPILL_SLOT_BYTES }
+        if class == RegClass::Float { self.vector_bits as usize / 8 / SPILL_SLOT_BYTES } else { 1 }
     }
 }

@@ -4,16 +4,32 @@
 //! library. So all that is added here is the choice of instructions and their encoding, and only
 //! for what hot kernels use: 32-bit lanes, and the integers of addresses. For any other kernel
 //! [`compile`] gives `None`, and Cranelift does it all.
+//!
+//! Code that `claret-spmd` has vectorised across work-items takes only the allocator from Cranelift.
 
 mod assemble;
 mod code;
 mod encode;
+mod gangs;
 mod select;
+mod writer;
 
 use cranelift_codegen::Context;
 
-use self::assemble::MachineCode;
+pub(crate) use self::assemble::MachineCode;
 use self::encode::Isa;
+
+/// Code for a graph that is legal for vectors of so many `lanes`.
+pub(super) fn compile_gangs(
+    graph: &claret_spmd::graph::Graph,
+    lanes: u32,
+) -> Result<MachineCode, regalloc2::RegAllocError> {
+    assemble::function(&gangs::function(graph, isa_with(lanes)))
+}
+
+fn isa_with(lanes: u32) -> Isa {
+    if lanes == 16 { Isa::Avx512 } else { Isa::Avx2 }
+}
 
 /// Code for an optimised function, whose vectors have at most `lanes` lanes: 8 for AVX2 and 16
 /// for AVX-512.
@@ -22,6 +38,5 @@ pub(super) fn compile(
     lanes: u32,
 ) -> Result<Option<MachineCode>, regalloc2::RegAllocError> {
     context.flowgraph();
-    let isa = if lanes == 16 { Isa::Avx512 } else { Isa::Avx2 };
-    select::function(context, isa).map(|code| assemble::function(&code)).transpose()
+    select::function(context, isa_with(lanes)).map(|code| assemble::function(&code)).transpose()
 }

@@ -41,7 +41,7 @@ fn check(covered: f64, checks: impl Fn(suite::Run<'_>, &Target)) {
         let run = |kernel: &Kernel, grid, data: &mut [Vec<u8>], params: &[Scalar]| {
             let kernel = widened(kernel);
             let program = &host.build(&[&kernel]).unwrap()[0];
-            full.set(full.get() + f64::from(program.register_lanes() == lanes));
+            full.set(full.get() + f64::from(program.register_lanes() == Some(lanes)));
             all.set(all.get() + 1.0);
             run_on(&host, &kernel, grid, data, params);
         };

@@ -6,6 +6,7 @@ mod conformance;
 mod emulation;
 mod fast_path;
 mod full_vectors;
+mod gangs;
 mod random;
 mod runtime;
 mod strips;

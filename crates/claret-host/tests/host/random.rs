@@ -191,14 +191,30 @@ fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }
 
+fn expected(size: i32, steps: &[Step]) -> Vec<i32> {
+    let mut expected = Vec::from_iter(0..GROUPS * size);
+    for (group, x) in (0..).zip(expected.chunks_mut(size as usize)) {
+        model(steps, group, &Vec::from_iter(0..x.len()), x);
+    }
+    expected
+}
+
 #[test]
 fn random_kernels_match_the_model() {
     proptest!(seeded(300), |((size, steps) in cases())| {
-        let mut expected = Vec::from_iter(0..GROUPS * size);
-        for (group, x) in (0..).zip(expected.chunks_mut(size as usize)) {
-            model(&steps, group, &Vec::from_iter(0..x.len()), x);
+        prop_assert_eq!(on_host(size, &steps), expected(size, &steps));
+    });
+}
+
+#[test]
+fn vectorized_random_kernels_match_the_model() {
+    let ways = crate::gangs::ways();
+    proptest!(seeded(100), |(size in prop::sample::select(vec![3, 16, 20, 48]), steps in steps(3, true))| {
+        for way in &ways {
+            let mut data = [vec![0; (4 * GROUPS * size) as usize]];
+            way.run(&kernel(size, &steps), [GROUPS as u32, 1, 1], &mut data, &[]);
+            prop_assert_eq!(values::<i32>(&data[0]), expected(size, &steps), "{}", way);
         }
-        prop_assert_eq!(on_host(size, &steps), expected);
     });
 }
 

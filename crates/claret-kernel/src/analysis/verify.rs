@@ -380,6 +380,7 @@ impl<'a> Verifier<'a> {
             Stmt::WarpGroupMma(mma) => self.warp_group_mma(mma),
             Stmt::WarpGroupMmaWait(_) => self.sub_group(WarpGroupMma::LANES),
             Stmt::Panel(panel) => self.panel(panel),
+            Stmt::Text(call) => call.verify(self.kernel),
         }
     }
 

@@ -88,6 +88,7 @@ impl Display for Stmt {
             }
             Self::While { condition, .. } => write!(f, "while {condition}"),
             Self::Barrier => write!(f, "barrier"),
+            Self::Text(call) => call.fmt(f),
             Self::AsyncCopy { to, from, mask } => {
                 write!(f, "async {to} = {from}{}", masked(*mask))
             }

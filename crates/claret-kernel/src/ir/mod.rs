@@ -11,6 +11,7 @@ mod display;
 mod matrix;
 pub(crate) mod storage;
 pub(crate) mod summation;
+pub mod text;
 pub(crate) mod value;
 
 use serde::{Deserialize, Serialize};
@@ -399,6 +400,8 @@ pub enum Stmt {
     WarpGroupMmaWait(u32),
     /// One work-item multiplies matrices in memory: `c = a·b`, or `c += a·b` if `accumulate`.
     Panel(Box<Panel>),
+    /// Calls a function in OpenCL C. It is its kernel's only statement.
+    Text(Box<text::TextCall>),
 }
 
 impl Stmt {
@@ -421,7 +424,7 @@ impl Stmt {
                 let steps = mma.steps.iter_mut();
                 steps.flat_map(|step| step.a.iter_mut().chain([&mut step.b.index])).collect()
             }
-            Self::WarpGroupMmaWait(_) => vec![],
+            Self::WarpGroupMmaWait(_) | Self::Text(_) => vec![],
             Self::Panel(panel) => {
                 let Panel { a, b, c, rows, depth, columns, accumulate } = &mut **panel;
                 let matrices = [a, b, c].map(|m| [&mut m.start.index, &mut m.stride]);

@@ -13,8 +13,11 @@ use crate::{Builder, Kernel, Value};
 /// `kernel` with the global `buffers` as images that are `width` pixels wide.
 ///
 /// Gives `None` unless each holds `F32` or `F16` and is either only loaded from, or only stored to
-/// in aligned vectors of whole pixels.
+/// in aligned vectors of whole pixels. Nothing is known of the accesses of a kernel in OpenCL C.
 pub fn in_images(kernel: &Kernel, buffers: &[BufferId], width: u32) -> Option<Kernel> {
+    if kernel.text().is_some() && !buffers.is_empty() {
+        return None;
+    }
     let mut tables = kernel.clone();
     for id in buffers {
         let buffer = &mut tables.buffers[id.index()];

@@ -3,10 +3,12 @@
 
 mod frame;
 mod group_scan;
+mod text;
 
 use std::sync::Arc;
 
 pub use self::frame::{Argument, Frame};
+pub use self::text::{Range, TextArgument};
 use crate::{Builder, DType, DeviceClass, Index, Kernel, Target, Value};
 
 /// A kernel of a [`Routine`], and how to launch it at any dimensions.

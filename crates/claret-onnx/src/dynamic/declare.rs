@@ -104,9 +104,10 @@ impl Declarer<'_> {
                 return self.tensor(graph, dtype, &parameter.info).map(Value::Tensor);
             }
             Form::Absent => Value::Absent,
-            Form::Closed => {
-                Value::Sequence(Sequence { closed: Some(graph.inputs().len()), items: Vec::new() })
-            }
+            Form::Closed => Value::Sequence(Sequence {
+                closed: Some(graph.inputs().len()),
+                ..Sequence::default()
+            }),
             Form::Sequence(_) => Value::Sequence(Sequence::default()),
         };
         graph.input(DType::U8, vec![0.into()]);

@@ -1,5 +1,7 @@
 //! What a name in a model can stand for while it is imported.
 
+use std::sync::Arc;
+
 use claret_graph::{Graph, Tensor};
 
 use crate::error::{Fault, Result};
@@ -18,7 +20,8 @@ pub(crate) enum Value {
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Sequence {
     pub closed: Option<usize>,
-    pub items: Vec<Tensor>,
+    /// Shared, since a node that only passes a long list on should not copy it.
+    pub items: Arc<Vec<Tensor>>,
 }
 
 impl Sequence {
@@ -30,7 +33,7 @@ impl Sequence {
 
 impl From<Vec<Tensor>> for Value {
     fn from(items: Vec<Tensor>) -> Self {
-        Self::Sequence(Sequence { closed: None, items })
+        Self::Sequence(Sequence { closed: None, items: items.into() })
     }
 }
 
@@ -69,7 +72,8 @@ impl Value {
             Self::Absent => Self::Absent,
             Self::Tensor(tensor) => Self::Tensor(new(tensor)),
             Self::Sequence(Sequence { closed, items }) => {
-                Self::Sequence(Sequence { closed: *closed, items: items.iter().map(new).collect() })
+                let items = Arc::new(items.iter().map(new).collect());
+                Self::Sequence(Sequence { closed: *closed, items })
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Sequences and optionals. They are followed at import, and launch nothing.
 
+use std::sync::Arc;
+
 use claret_graph::{Expr, Graph, Tensor, ops};
 use claret_kernel::{Index, Scalar};
 
@@ -83,7 +85,7 @@ fn insert(graph: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         None => length,
         given => position(graph, given, sequence.open()?.len(), length + 1)?,
     };
-    sequence.items.insert(at, node.input(1)?);
+    Arc::make_mut(&mut sequence.items).insert(at, node.input(1)?);
     Ok(vec![Value::Sequence(sequence)])
 }
 

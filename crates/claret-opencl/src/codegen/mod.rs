@@ -47,6 +47,12 @@ impl Listing {
         let [Member { kernel, .. }] = members else {
             return Err(Error::Misuse("the kernels cannot form a persistent kernel".into()));
         };
+        if let Some(call) = kernel.text() {
+            let kernels = vec![Kernel::clone(kernel)];
+            let text = call.text.source.clone();
+            let signature = Signature::of(members);
+            return Ok(Self { syntax: Syntax::OpenClC, kernels, signature, text });
+        }
         if !c::is_printable(kernel) {
             return Err(Error::Misuse(format!(
                 "kernel {:?} has matrix instructions that cannot be printed for {}",
@@ -59,9 +65,14 @@ impl Listing {
         Ok(Self { syntax: Syntax::OpenClC, kernels: vec![legal], signature, text })
     }
 
-    /// The name of its function.
+    /// What tells it from other listings.
     pub fn name(&self) -> String {
         name_of(&self.kernels)
+    }
+
+    /// The name of its function, which is its own unless a user wrote that.
+    pub fn entry(&self) -> String {
+        self.kernels[0].text().map_or_else(|| self.name(), |call| call.text.entry.clone())
     }
 
     /// The OpenCL extensions that it relies on.

@@ -22,6 +22,20 @@ pub struct Launch {
     params: Vec<Option<Scalar>>,
 }
 
+/// The work-items of a launch, as the driver is told them.
+pub(super) struct Range {
+    pub dimensions: u32,
+    pub global: [usize; 3],
+    local: Option<[usize; 3]>,
+}
+
+impl Range {
+    /// The size of a work-group, or null if the driver chooses.
+    pub fn local(&self) -> *const usize {
+        self.local.as_ref().map_or(null(), |local| local.as_ptr())
+    }
+}
+
 impl Launch {
     pub(super) const CALL: &str = "clEnqueueNDRangeKernel";
     pub(super) fn new(program: Program, handle: Handle) -> Self {
@@ -67,6 +81,10 @@ impl Launch {
     }
 
     fn set<T>(&mut self, index: usize, value: &[T]) -> Result<()> {
+        let layout = self.program.0.layout.as_ref();
+        let Some(index) = layout.map_or(Some(index), |it| it.parameter(index)) else {
+            return Ok(());
+        };
         let size = size_of_val(value);
         let value = value.as_ptr().cast();
         // SAFETY: the driver copies `size` bytes, callers checked the argument's kind, and no
@@ -80,10 +98,13 @@ impl Launch {
         &self.handle
     }
 
-    /// The work-items in all of `grid`, and in one group.
-    pub(super) fn sizes(&self, grid: [u32; 3]) -> ([usize; 3], [usize; 3]) {
-        let local = self.group_size;
-        ([0, 1, 2].map(|axis| local[axis].saturating_mul(grid[axis] as usize)), local)
+    pub(super) fn range(&self, grid: [u32; 3]) -> Range {
+        let layout = self.program.0.layout.as_ref();
+        Range {
+            dimensions: layout.map_or(3, |it| it.dimensions),
+            global: [0, 1, 2].map(|axis| self.group_size[axis].saturating_mul(grid[axis] as usize)),
+            local: layout.is_none_or(|it| it.has_group_size).then_some(self.group_size),
+        }
     }
 
     /// Makes the driver's call, within one on `queue`. It leaves its event at `event` unless that is null.
@@ -94,14 +115,14 @@ impl Launch {
         grid: [u32; 3],
         event: *mut *mut c_void,
     ) -> Option<i32> {
-        let (global, local) = self.sizes(grid);
+        let range = self.range(grid);
         loader.clEnqueueNDRangeKernel(
             queue,
             self.handle.raw,
-            3,
+            range.dimensions,
             null(),
-            global.as_ptr(),
-            local.as_ptr(),
+            range.global.as_ptr(),
+            range.local(),
             0,
             null(),
             event,

@@ -13,6 +13,7 @@ mod program;
 mod queue;
 mod recording;
 mod staging;
+mod text;
 mod threading;
 
 use std::ffi::c_void;

@@ -15,17 +15,17 @@ use claret_kernel::DType;
 use claret_kernel::ir::Space;
 
 use super::platform::text;
+use super::text::Layout;
 use super::{DeviceId, Handle, Launch, RawContext, named};
 use crate::codegen::member::Signature;
-use crate::codegen::name_of;
 use crate::codegen::ptx::WORKER_ITEMS;
 use crate::{Error, Listing, Result};
 
 /// A built `cl_program`, which may hold several kernels.
 #[derive(Clone, Debug)]
 pub(crate) struct Module {
-    handle: Arc<Handle>,
-    device: DeviceId,
+    pub(super) handle: Arc<Handle>,
+    pub(super) device: DeviceId,
 }
 
 impl Module {
@@ -36,6 +36,8 @@ impl Module {
         options: &CStr,
         label: &str,
     ) -> Result<Self> {
+        // A length of zero would tell the driver to read until it meets a NUL.
+        let source = if source.is_empty() { "\n" } else { source };
         let made = context.handle.call(|raw| create_program_with_source(raw, &[source]));
         Self::build(context, named("clCreateProgramWithSource", made)?, options, label)
     }
@@ -85,7 +87,7 @@ impl Module {
         let Signature { spaces, params } = listing.signature.clone();
         let function = Function {
             module: self.clone(),
-            name: CString::new(name_of(kernels)).expect("an identifier has no NUL"),
+            name: CString::new(listing.entry()).expect("an identifier has no NUL"),
             group_size: if kernels.len() > 1 {
                 [WORKER_ITEMS, 1, 1]
             } else {
@@ -93,6 +95,7 @@ impl Module {
             },
             spaces,
             params,
+            layout: Layout::of(&kernels[0]),
         };
         let needed = function.group_size.map(u64::from).iter().product();
         let program = Program(Arc::new(function));
@@ -119,12 +122,22 @@ pub(super) struct Function {
     /// The space of each buffer argument.
     pub(super) spaces: Vec<Space>,
     pub(super) params: Vec<DType>,
+    /// Only a kernel that a user wrote in OpenCL C has one.
+    pub(super) layout: Option<Layout>,
 }
 
 impl Program {
-    /// A new use of the kernel, with no argument set.
+    /// A new use of the kernel, with no buffer or scalar set.
     pub fn launch(&self) -> Result<Launch> {
-        Ok(Launch::new(self.clone(), self.kernel()?))
+        let kernel = self.kernel()?;
+        if let Some(layout) = &self.0.layout {
+            layout.set_constants(&kernel)?;
+        }
+        Ok(Launch::new(self.clone(), kernel))
+    }
+
+    pub(crate) fn module(&self) -> Module {
+        self.0.module.clone()
     }
 
     fn kernel(&self) -> Result<Handle> {

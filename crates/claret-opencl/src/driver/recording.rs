@@ -92,7 +92,7 @@ impl Recorder {
 impl Recording {
     /// Gives the launch's sync point. Early versions keep no order but that of those.
     fn add(&self, launch: &Launch, grid: [u32; 3], previous: Option<u32>) -> Result<u32> {
-        let (global, local) = launch.sizes(grid);
+        let range = launch.range(grid);
         let mut own = 0;
         // SAFETY: the handles are live, and the arrays are as long as their counts.
         let code = launch.handle().call(|kernel| unsafe {
@@ -101,10 +101,10 @@ impl Recording {
                 null_mut(),
                 null(),
                 kernel,
-                3,
+                range.dimensions,
                 null(),
-                global.as_ptr(),
-                local.as_ptr(),
+                range.global.as_ptr(),
+                range.local(),
                 previous.is_some().into(),
                 previous.as_ref().map_or(null(), std::ptr::from_ref),
                 &mut own,

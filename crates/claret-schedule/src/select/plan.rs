@@ -54,12 +54,13 @@ impl Program {
         let step = |launch: &Launch| {
             let invocation = &self.invocations[launch.invocation];
             let recipes = &self.recipes[invocation.task];
+            let params = launch.params.iter().map(|&at| sizing.params[at]);
             Ok(Step {
                 kernel: launch.kernel.clone(),
                 id: launch.id,
                 buffers: launch.buffers.clone(),
-                params: launch.params.iter().map(|&at| sizing.params[at]).collect(),
-                grid: [sizing.params[launch.groups].bits() as u32, 1, 1],
+                params: params.clone().collect(),
+                grid: launch.kernel.grid(sizing.params[launch.groups], params),
                 label: recipes.task.label(|size| size.at(dims) as u64),
                 choice: recipes.choice(&Sizes::new(dims), &self.choose)?,
                 origins: invocation.origins.clone(),

@@ -101,8 +101,10 @@ fn source(plan: &Plan, device: &Device) -> Result<String> {
     if dialect.whole_ptx {
         return Ok(listings.iter().map(|listing| &listing.text).join("\n"));
     }
-    let kernels = listings.iter().flat_map(|listing| &listing.kernels).collect_vec();
-    Ok(claret_opencl::print(&kernels, *dialect))
+    let kernels = listings.iter().flat_map(|listing| &listing.kernels);
+    let printed = kernels.clone().filter(|kernel| kernel.text().is_none()).collect_vec();
+    let written = kernels.filter_map(|kernel| Some(&kernel.text()?.text.source)).unique();
+    Ok([&claret_opencl::print(&printed, *dialect)].into_iter().chain(written).join("\n"))
 }
 
 fn ptx(plan: &Plan, target: &Target) -> Result<String> {

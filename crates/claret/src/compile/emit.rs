@@ -1,5 +1,8 @@
 //! A validated model's kernels and launch plan, as files for people and other tools to read.
 
+use claret_kernel::Scalar;
+use claret_kernel::ir::Space;
+use claret_kernel::ir::text::{Passed, TextCall};
 use claret_opencl::Syntax;
 use claret_schedule::{Image, Slot, Step};
 use itertools::Itertools;
@@ -47,15 +50,42 @@ impl Validation {
             self.kernels.iter().find(|(id, _)| *id == step.id).expect("it was printed");
         let scalars = step.params.iter().map(|it| json!({ it.dtype().to_string(): it.to_i64() }));
         let buffers = step.buffers.iter().map(|&slot| Value::from(slot_name(slot)));
-        json!({
+        let mut launch = json!({
             "kernel": listing.name(),
             "work": step.label,
             "nodes": nodes,
             "groups": step.grid,
             "group_size": step.kernel.group_size,
             "arguments": buffers.chain(scalars).collect_vec(),
-        })
+        });
+        if let Some(call) = step.kernel.text() {
+            describe_text(&mut launch, step, call);
+        }
+        launch
     }
+}
+
+/// Says in `launch` how `step` calls a function that a user wrote in OpenCL C.
+fn describe_text(launch: &mut Value, step: &Step, call: &TextCall) {
+    let scalar = |it: Scalar| {
+        let value = if it.dtype().is_float() { json!(it.to_f64()) } else { json!(it.to_i64()) };
+        json!({ it.dtype().to_string(): value })
+    };
+    let argument = |argument: &Passed| match *argument {
+        Passed::Buffer(id) => match step.kernel.buffer(id).space {
+            Space::Local { len } => json!({ "local_bytes": len }),
+            _ => slot_name(step.buffers[id.index()]).into(),
+        },
+        Passed::Param(number) => scalar(step.params[number]),
+        Passed::Constant(constant) => scalar(constant),
+        Passed::Absent(_) => unreachable!("the kernel was verified"),
+    };
+    launch["entry"] = json!(call.text.entry);
+    launch["options"] = json!(call.text.options);
+    launch["arguments"] = call.arguments.iter().map(argument).collect();
+    launch["groups"] = json!(step.grid[..call.dimensions]);
+    let group_size = &step.kernel.group_size[..call.dimensions];
+    launch["group_size"] = json!(call.has_group_size.then_some(group_size));
 }
 
 /// Every buffer and image that a launch of `stage` may name.

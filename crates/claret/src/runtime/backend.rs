@@ -46,9 +46,11 @@ pub trait Backend: Send + Sync + Sized + 'static {
         Ok(launches.iter().map(Call::from).collect())
     }
 
+    /// Only the CPU device has a choice of how to run work-groups.
     fn build(
         &self,
         calls: &[Call],
+        groups: claret_host::WorkGroups,
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Result<Vec<Self::Code>>;
 

@@ -120,7 +120,9 @@ impl Call {
     /// Its grid, given the variant's scalars.
     pub fn grid(&self, params: &[Scalar]) -> [u32; 3] {
         match self.groups {
-            Groups::Param(position) => [params[position].bits() as u32, 1, 1],
+            Groups::Param(position) => {
+                self.kernels[0].grid(params[position], self.params.iter().map(|&at| params[at]))
+            }
             Groups::Workers(workers) => [workers, 1, 1],
         }
     }

@@ -244,7 +244,9 @@ impl<B: Backend> Executable<B> {
         }
         let mut calls = calls.to_vec();
         // Another target's kernels run with its work-arounds, and on the emulator its shortcomings.
+        let mut groups = claret_host::WorkGroups::Vectorized;
         if self.options.target.is_some() {
+            groups = claret_host::WorkGroups::Emulated;
             let target = program.target();
             for kernel in calls.iter_mut().flat_map(|call| &mut call.kernels) {
                 let legal = legalize(kernel, target);
@@ -253,7 +255,7 @@ impl<B: Backend> Executable<B> {
         }
         let total = calls.len();
         progress(Progress { done: 0, total });
-        let programs = self.backend.build(&calls, progress);
+        let programs = self.backend.build(&calls, groups, progress);
         progress(Progress { done: total, total });
         programs
     }

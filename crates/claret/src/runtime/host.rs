@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use claret_host::{Buffer, Host, Launch, Program};
+use claret_host::{Buffer, Host, Launch, Program, WorkGroups};
 use claret_schedule::Image;
 use itertools::Itertools;
 
@@ -14,6 +14,7 @@ use super::backend::{
     Arguments, Backend, Download, Finished, POISON, Placed, Queue, shared_bytes, word,
 };
 use super::call::Call;
+use super::text::TextProgram;
 use super::watch::Watch;
 use crate::tensor::Storage;
 use crate::tensor::pool::Lease;
@@ -22,6 +23,12 @@ use crate::{Progress, Result};
 /// It is its own queue, since a launch is over when it returns.
 #[derive(Clone)]
 pub struct HostBackend(pub Arc<Host>);
+
+/// A built kernel.
+pub enum Code {
+    Ir(Program),
+    Text(TextProgram),
+}
 
 impl HostBackend {
     fn run(&self, launches: &[Launch], should_stop: &dyn Fn() -> bool) -> Result<()> {
@@ -34,7 +41,7 @@ impl HostBackend {
 
 impl Backend for HostBackend {
     type Block = Buffer;
-    type Code = Program;
+    type Code = Code;
     type Launch = Launch;
     type Queue = Self;
 
@@ -44,9 +51,21 @@ impl Backend for HostBackend {
         Ok(self.clone())
     }
 
-    fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
-        let kernels = calls.iter().map(|call| &*call.kernels[0]).collect_vec();
-        Ok(self.0.build_reporting(&kernels, &|done, total| progress(Progress { done, total }))?)
+    fn build(
+        &self,
+        calls: &[Call],
+        groups: WorkGroups,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Vec<Code>> {
+        let kernels = calls.iter().map(|call| &call.kernels[0]);
+        let in_ir = kernels.clone().filter(|it| it.text().is_none()).map(Arc::as_ref).collect_vec();
+        let report = |done, _| progress(Progress { done, total: calls.len() });
+        let mut programs = self.0.build_reporting(&in_ir, groups, &report)?.into_iter();
+        let code = kernels.map(|kernel| match kernel.text() {
+            Some(call) => TextProgram::build(kernel, call, &self.0).map(Code::Text),
+            None => Ok(Code::Ir(programs.next().expect("each kernel has a program"))),
+        });
+        Ok(code.try_collect()?)
     }
 
     fn max_allocation(&self) -> usize {
@@ -87,17 +106,21 @@ impl Backend for HostBackend {
 }
 
 impl Queue<Self> for HostBackend {
-    fn bind(&self, code: &Program, arguments: &Arguments<'_, Buffer>) -> Result<Launch> {
+    fn bind(&self, code: &Code, arguments: &Arguments<'_, Buffer>) -> Result<Launch> {
         let Arguments { call, blocks, params, .. } = arguments;
         let views = blocks.iter().map(|block| block.whole()).collect_vec();
         let own = call.params.iter().map(|&at| params[at]).collect_vec();
-        Ok(Launch::new(code, &views, &own, call.grid(params))?)
+        let grid = call.grid(params);
+        Ok(match code {
+            Code::Ir(program) => Launch::new(program, &views, &own, grid)?,
+            Code::Text(program) => program.bind(&views, &own, grid)?,
+        })
     }
 
     fn rebind(
         &self,
         launch: &mut Launch,
-        code: &Program,
+        code: &Code,
         arguments: &Arguments<'_, Buffer>,
     ) -> Result<()> {
         *launch = self.bind(code, arguments)?;

@@ -16,6 +16,7 @@ mod replay;
 pub(crate) mod rng;
 mod sharing;
 pub(crate) mod stages;
+mod text;
 mod watch;
 mod working;
 

@@ -11,6 +11,7 @@ mod initializers;
 mod interop;
 mod memory;
 mod networks;
+mod opencl_c;
 mod prepare;
 mod shapes;
 mod stored;

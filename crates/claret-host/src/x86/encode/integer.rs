@@ -22,6 +22,7 @@ impl Size {
 /// An operation of two operands, with the digit that stands for it in opcodes.
 #[derive(Clone, Copy, Debug)]
 pub enum Alu {
+    Add = 0,
     Or = 1,
     And = 4,
     Sub = 5,
@@ -46,6 +47,22 @@ pub enum Shift {
     Shl = 4,
     Shr = 5,
     Sar = 7,
+}
+
+/// An instruction that counts bits, with the last byte of its opcode.
+#[derive(Clone, Copy, Debug)]
+pub enum Count {
+    Popcnt = 0xb8,
+    Tzcnt = 0xbc,
+    Lzcnt = 0xbd,
+}
+
+/// An atomic update. `Cmpxchg` also uses RAX.
+#[derive(Clone, Copy, Debug)]
+pub enum Locked {
+    Xadd,
+    Xchg,
+    Cmpxchg,
 }
 
 /// What a move takes, and how it fills the rest of the register.
@@ -99,6 +116,8 @@ pub struct Jump {
 }
 
 const OPERAND_SIZE_PREFIX: u8 = 0x66;
+const LOCK_PREFIX: u8 = 0xf0;
+const REPEAT_PREFIX: u8 = 0xf3;
 
 impl Assembler {
     /// The prefixes for `size`. Even an empty REX is needed, to reach the low byte of every register.
@@ -172,6 +191,21 @@ impl Assembler {
 
     pub fn multiply_immediate(&mut self, size: Size, to: Register, left: Rm, right: i32) {
         self.legacy(size, &[0x69], to, left, &right.to_le_bytes());
+    }
+
+    pub fn count(&mut self, op: Count, size: Size, to: Register, from: Rm) {
+        self.bytes.push(REPEAT_PREFIX);
+        self.legacy(size, &[0x0f, op as u8], to, from, &[]);
+    }
+
+    pub fn locked(&mut self, op: Locked, size: Size, memory: Rm, register: Register) {
+        let opcode: &[u8] = match op {
+            Locked::Xadd => &[0x0f, 0xc1],
+            Locked::Xchg => &[0x87],
+            Locked::Cmpxchg => &[0x0f, 0xb1],
+        };
+        self.bytes.push(LOCK_PREFIX);
+        self.legacy(size, opcode, register, memory, &[]);
     }
 
     /// Fills RDX with the sign of RAX.

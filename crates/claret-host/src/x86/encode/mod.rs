@@ -3,11 +3,13 @@
 //! No opcode is written anywhere else, and the tests decode every form with a disassembler.
 
 mod integer;
+mod mask;
 #[cfg(test)]
 mod tests;
 mod vector;
 
-pub(super) use self::integer::{Alu, Condition, Extension, Shift, Size, Unary};
+pub(super) use self::integer::{Alu, Condition, Count, Extension, Locked, Shift, Size, Unary};
+pub(super) use self::mask::Mask;
 pub(super) use self::vector::{Operands, Vector};
 
 /// The number of a register, in whichever class the instruction takes.

@@ -120,7 +120,7 @@ fn immediate(size: Size, value: i32) -> Seen {
 const SIZES: [Size; 4] = [Size::Byte, Size::Word, Size::Dword, Size::Qword];
 const WHOLE_SIZES: [Size; 2] = [Size::Dword, Size::Qword];
 const IMMEDIATES: [i32; 3] = [1, -64, 0x1234_5678];
-const ALU: [Alu; 5] = [Alu::Or, Alu::And, Alu::Sub, Alu::Xor, Alu::Cmp];
+const ALU: [Alu; 6] = [Alu::Add, Alu::Or, Alu::And, Alu::Sub, Alu::Xor, Alu::Cmp];
 const CONDITIONS: [Condition; 10] = {
     use Condition::*;
     [B, Ae, E, Ne, Be, A, L, Ge, Le, G]
@@ -249,7 +249,8 @@ fn combinations(
     let registers = iproduct!(0..first, 0..second, (0..last).map(Rm::Register));
     let pairs = iproduct!(0..second, 0..first).cycle();
     let memory = pairs.zip(addresses()).map(|((second, first), place)| (first, second, place));
-    registers.chain(memory).collect()
+    // A step that shares no factor with the counts still meets every register in every field.
+    registers.step_by(7).chain(memory).collect()
 }
 
 /// A class of registers.
@@ -257,6 +258,8 @@ fn combinations(
 enum Class {
     /// Vectors of the instruction's width.
     Full,
+    /// Vectors of half that width, and of at least 128 bits.
+    Half,
     /// Vectors of 128 bits, whatever that width.
     Xmm,
     General(Size),
@@ -268,7 +271,7 @@ enum Class {
 impl Class {
     fn count(self, isa: Isa) -> Register {
         match self {
-            Self::Full | Self::Xmm => isa.vector_registers(),
+            Self::Full | Self::Half | Self::Xmm => isa.vector_registers(),
             Self::General(_) => 16,
             Self::Mask => 8,
             Self::Absent => 0,
@@ -280,7 +283,7 @@ impl Class {
             (Self::General(size), _) => return general(size, number),
             (Self::Mask, _) => Name::K0,
             (Self::Full, 512) => Name::ZMM0,
-            (Self::Full, 256) => Name::YMM0,
+            (Self::Full, 256) | (Self::Half, 512) => Name::YMM0,
             _ => Name::XMM0,
         };
         Seen::Register(first + u32::from(number))
@@ -303,7 +306,7 @@ const IMMEDIATE: u8 = 0x90;
 
 /// The form of `op` on registers of `bits` bits, if it has one.
 fn form(op: Vector, isa: Isa, bits: u32) -> Option<Form> {
-    use Class::{Absent, Full, General, Mask, Xmm};
+    use Class::{Absent, Full, General, Half, Mask, Xmm};
     use Vector::*;
     let bytes = bits as usize / 8;
     let is_avx2 = isa == Isa::Avx2;
@@ -314,7 +317,59 @@ fn form(op: Vector, isa: Isa, bits: u32) -> Option<Form> {
     let unary = Form { left: Absent, ..binary };
     let scalar = Form { memory: Some(4), ..binary };
     let only_128_bits = |form| (bits == 128).then_some(form);
+    let over_128_bits = |form| (bits > 128).then_some(form);
+    let in_avx2 = |form| is_avx2.then_some(form);
+    let in_avx512 = |form| (!is_avx2).then_some(form);
+    let double = Form { memory: Some(8), ..binary };
+    let from_half = Form { right: Half, memory: Some(bytes / 2), ..unary };
+    let to_half = Form { result: Half, ..unary };
+    let shift = Form { memory: None, immediate: number, ..unary };
+    let comparison = Form { result: compared, immediate: number, ..binary };
+    let quarter = Form { right: Xmm, memory: Some(16), immediate: number, ..binary };
+    let long = General(Size::Qword);
     match op {
+        Movupd | MovupdStore | Sqrtpd => Some(unary),
+        Addpd | Subpd | Mulpd | Divpd | Minpd | Maxpd | Fmadd213pd | Fmadd231pd | Andnps
+        | Paddq | Psubq | Pmuludq | Pmuldq | Psllvd | Psllvq | Psrlvd | Psrlvq | Psravd
+        | Unpcklps | Unpcklpd => Some(binary),
+        Addsd | Subsd | Mulsd | Divsd | Minsd | Maxsd | Sqrtsd | Fmadd213sd | Fmadd231sd
+        | Cvtsd2ss => only_128_bits(double),
+        Cvtss2sd => only_128_bits(scalar),
+        Movq | MovqStore => only_128_bits(Form { right: long, memory: Some(8), ..unary }),
+        Broadcastsd => over_128_bits(Form { right: Xmm, memory: Some(8), ..unary }),
+        Pshufd | Roundpd => Some(Form { immediate: number, ..unary }),
+        Roundsd => only_128_bits(Form { immediate: number, ..double }),
+        Insertf128 => over_128_bits(quarter),
+        Extractf128Store => over_128_bits(Form { left: Absent, ..quarter }),
+        Insertf64x4 => (bits == 512).then_some(Form { left: Full, immediate: number, ..from_half }),
+        Extractf64x4Store => (bits == 512).then_some(Form { immediate: number, ..from_half }),
+        Cmppd => Some(comparison),
+        Cmpsd => only_128_bits(Form { memory: Some(8), ..comparison }),
+        Ucomiss => only_128_bits(Form { left: Absent, ..scalar }),
+        Ucomisd => only_128_bits(Form { left: Absent, ..double }),
+        Psrlq | Psllq => Some(shift),
+        Psraq => in_avx512(shift),
+        Pmovsxdq | Pmovzxdq | Cvtps2pd | Cvtdq2pd | Cvtph2ps => Some(from_half),
+        Cvtpd2ps | Cvttpd2dq => Some(to_half),
+        Cvtps2phStore => Some(Form { immediate: number, ..from_half }),
+        Cvtsi2sd => only_128_bits(Form { right: long, ..double }),
+        Cvttss2si => only_128_bits(Form { result: long, left: Absent, ..scalar }),
+        Cvttsd2si => only_128_bits(Form { result: long, left: Absent, ..double }),
+        Pcmpeqq | Pcmpgtd | Pcmpgtq => in_avx2(binary),
+        Testps => in_avx2(unary),
+        Movmskps => in_avx2(Form { result: General(Size::Dword), memory: None, ..unary }),
+        Maskmovps | MaskmovpsStore => in_avx2(Form { right: Absent, ..binary }),
+        Pbroadcastd => in_avx512(Form { right: General(Size::Dword), memory: None, ..unary }),
+        Pbroadcastq => in_avx512(Form { right: long, memory: None, ..unary }),
+        Permt2ps | Blendmpd | Pmullq | Pminsq | Pminuq | Pmaxsq | Pmaxuq | Psravq | Prolvd
+        | Prolvq => in_avx512(binary),
+        Pcmpd | Pcmpq | Pcmpud | Pcmpuq => in_avx512(comparison),
+        Plzcntd | Plzcntq | Cvtudq2ps | Cvtqq2pd | Cvtuqq2pd | Cvttps2udq | Cvttpd2qq
+        | Cvttpd2uqq => in_avx512(unary),
+        PmovdbStore => in_avx512(Form { right: Xmm, memory: Some(bytes / 4), ..unary }),
+        PmovdwStore | PmovqdStore | Cvtudq2pd | Cvttps2qq | Cvttps2uqq => in_avx512(from_half),
+        Cvtqq2ps | Cvtuqq2ps | Cvttpd2udq => in_avx512(to_half),
+        Gatherdps | Gatherdpd | ScatterdpsStore | ScatterdpdStore => None,
         Movups | MovupsStore | Sqrtps | Cvtdq2ps | Cvttps2dq | Pabsd => Some(unary),
         Addps | Subps | Mulps | Divps | Minps | Maxps | Fmadd213ps | Fmadd231ps | Andps | Orps
         | Xorps | Paddd | Psubd | Pmulld | Pminsd | Pminud | Pmaxsd | Pmaxud | Pshufb => {
@@ -353,7 +408,7 @@ fn check_vector(op: Vector, isa: Isa, bits: u32, form: Form) {
     let is_store = name.ends_with("Store");
     let mut mnemonic = name.replace("Store", "");
     if isa == Isa::Avx512 {
-        mnemonic = mnemonic.replace("Round", "Rndscale");
+        mnemonic = mnemonic.replace("Round", "Rndscale").replace("f128", "f32x4");
     }
     let can_be_masked = isa == Isa::Avx512 && matches!(op, Vector::Blendmps | Vector::Broadcastss);
     let masks = (0..if can_be_masked { 8 } else { 1 }).cycle();
@@ -375,7 +430,6 @@ fn check_vector(op: Vector, isa: Isa, bits: u32, form: Form) {
             seen.push(Seen::Mask(Name::K0 + u32::from(mask)));
         }
         let operands = match form.left {
-            _ if is_store => Operands::store(right, result),
             Class::Absent => Operands::unary(result, right),
             _ => Operands::binary(result, left, right),
         };
@@ -386,7 +440,7 @@ fn check_vector(op: Vector, isa: Isa, bits: u32, form: Form) {
 
 #[test]
 fn vector_instructions() {
-    for &op in Vector::ALL {
+    for &op in Vector::ALL.iter().filter(|op| !INDEXED.contains(op)) {
         let widths = iproduct!([Isa::Avx2, Isa::Avx512], [128, 256, 512]);
         let widths = widths.filter(|&(isa, bits)| bits <= isa.vector_bits());
         let forms = widths.filter_map(|(isa, bits)| Some((isa, bits, form(op, isa, bits)?)));
@@ -396,8 +450,110 @@ fn vector_instructions() {
             check_vector(op, isa, bits, form);
         }
     }
-    for (to, from) in iproduct!(0..8, addresses()) {
-        let operands = [Class::Mask.seen(0, to), seen_place(from, |_| unreachable!(), 2)];
-        check_in(Isa::Avx512, "kmovw", &operands, |a| a.load_mask(to, from));
+}
+
+const INDEXED: [Vector; 4] =
+    [Vector::Gatherdps, Vector::Gatherdpd, Vector::ScatterdpsStore, Vector::ScatterdpdStore];
+
+#[test]
+fn gathers_and_scatters() {
+    for (op, isa) in iproduct!(INDEXED, [Isa::Avx2, Isa::Avx512]) {
+        let name = format!("v{op:?}");
+        let is_store = name.ends_with("Store");
+        let is_double = name.contains("pd");
+        let bits = isa.vector_bits();
+        let registers = 0..isa.vector_registers();
+        for (data, base, offsets) in iproduct!(registers.clone(), 0..16, registers) {
+            let mask = if isa == Isa::Avx2 { (data + 1) % 16 } else { data % 7 + 1 };
+            if data == offsets || isa == Isa::Avx2 && (is_store || mask == offsets) {
+                continue;
+            }
+            let Seen::Register(index) =
+                (if is_double { Class::Half } else { Class::Full }).seen(bits, offsets)
+            else {
+                unreachable!("it is a register")
+            };
+            let bytes = if is_double { 8 } else { 4 };
+            let memory =
+                Seen::Memory { base: Name::RAX + u32::from(base), index, offset: 0, bytes };
+            let mut seen = vec![Class::Full.seen(bits, data), memory];
+            if is_store {
+                seen.reverse();
+            }
+            seen.push(if isa == Isa::Avx2 {
+                Class::Full.seen(bits, mask)
+            } else {
+                Seen::Mask(Name::K0 + u32::from(mask))
+            });
+            check_in(isa, &name.replace("Store", ""), &seen, |a| {
+                a.indexed(op, bits, data, base, offsets, mask)
+            });
+        }
+    }
+}
+
+#[test]
+fn mask_instructions() {
+    let check = |mnemonic, seen: &[Seen], op, operands| {
+        check_in(Isa::Avx512, mnemonic, seen, |a| a.mask(op, operands))
+    };
+    let mask = |number| Class::Mask.seen(0, number);
+    for (register, place) in iproduct!(0..8, addresses()) {
+        let memory = seen_place(place, mask, 2);
+        check("kmovw", &[mask(register), memory], Mask::Mov, Operands::unary(register, place));
+        check("kmovw", &[memory, mask(register)], Mask::MovStore, Operands::store(place, register));
+    }
+    for (register, number) in iproduct!(0..8, 0..16) {
+        let other = general(Size::Dword, number);
+        check(
+            "kmovw",
+            &[mask(register), other],
+            Mask::MovFromGeneral,
+            Operands::unary(register, Rm::Register(number)),
+        );
+        check(
+            "kmovw",
+            &[other, mask(register)],
+            Mask::MovToGeneral,
+            Operands::unary(number, Rm::Register(register)),
+        );
+    }
+    let logic = [
+        ("kandw", Mask::And),
+        ("kandnw", Mask::Andn),
+        ("korw", Mask::Or),
+        ("kxorw", Mask::Xor),
+        ("kunpckbw", Mask::Unpckb),
+    ];
+    for (first, second, last) in iproduct!(0..8, 0..8, 0..8) {
+        for (mnemonic, op) in logic {
+            check(
+                mnemonic,
+                &[first, second, last].map(mask),
+                op,
+                Operands::binary(first, second, Rm::Register(last)),
+            );
+        }
+        let pair = Operands::unary(first, Rm::Register(last));
+        check("kortestw", &[first, last].map(mask), Mask::Ortest, pair);
+        check(
+            "kshiftrw",
+            &[mask(first), mask(last), Seen::Immediate(8)],
+            Mask::Shiftr,
+            pair.immediate(8),
+        );
+    }
+}
+
+#[test]
+fn counts_and_atomic_updates() {
+    for (size, register, place) in iproduct!(WHOLE_SIZES, 0..16, addresses()) {
+        let seen = [general(size, register), general_place(size, place)];
+        for op in [Count::Popcnt, Count::Tzcnt, Count::Lzcnt] {
+            check(&format!("{op:?}"), &seen, |a| a.count(op, size, register, place));
+        }
+        for op in [Locked::Xadd, Locked::Xchg, Locked::Cmpxchg] {
+            check(&format!("{op:?}"), &[seen[1], seen[0]], |a| a.locked(op, size, place, register));
+        }
     }
 }

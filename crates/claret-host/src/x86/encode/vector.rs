@@ -28,6 +28,15 @@ pub(super) struct Opcode {
     pub is_qword: bool,
 }
 
+/// When an instruction has the W bit set, if it ever does.
+#[derive(Clone, Copy, PartialEq)]
+enum Wide {
+    Never,
+    W1,
+    /// VEX tells the same by the opcode.
+    Evex,
+}
+
 impl Opcode {
     pub const fn new(prefix: Prefix, map: Map, byte: u8) -> Self {
         Self { prefix, map, byte, is_qword: false }
@@ -35,7 +44,7 @@ impl Opcode {
 }
 
 macro_rules! instructions {
-    ($($(#[$doc:meta])* $name:ident = $prefix:ident $map:ident $byte:literal,)*) => {
+    ($($(#[$doc:meta])* $name:ident = $prefix:ident $map:ident $byte:literal $($wide:ident)?,)*) => {
         /// A vector instruction, by its mnemonic less the leading `v`.
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Vector {
@@ -46,11 +55,14 @@ macro_rules! instructions {
             #[cfg(test)]
             pub(super) const ALL: &[Self] = &[$(Self::$name),*];
 
-            fn opcode(self) -> Opcode {
-                let opcode = match self {
-                    $(Self::$name => Opcode::new(Prefix::$prefix, Map::$map, $byte),)*
+            fn opcode(self, isa: Isa) -> Opcode {
+                let (opcode, wide) = match self {
+                    $(Self::$name => (
+                        Opcode::new(Prefix::$prefix, Map::$map, $byte),
+                        [$(Wide::$wide,)? Wide::Never][0] ,
+                    ),)*
                 };
-                Opcode { is_qword: self == Self::Cvtsi2ss, ..opcode }
+                Opcode { is_qword: wide == Wide::W1 || wide == Wide::Evex && isa == Isa::Avx512, ..opcode }
             }
         }
     };
@@ -97,7 +109,7 @@ instructions! {
     Cvtdq2ps = None X0F 0x5b,
     Cvttps2dq = F3 X0F 0x5b,
     /// From 64 bits.
-    Cvtsi2ss = F3 X0F 0x2a,
+    Cvtsi2ss = F3 X0F 0x2a W1,
 
     Andps = None X0F 0x54,
     Orps = None X0F 0x56,
@@ -126,15 +138,135 @@ instructions! {
     Blendmps = X66 X0F38 0x65,
     /// Only in AVX-512: from a mask register to a vector of masks.
     Pmovm2d = F3 X0F38 0x38,
+
+    Movupd = X66 X0F 0x10 Evex,
+    MovupdStore = X66 X0F 0x11 Evex,
+    Movq = X66 X0F 0x6e W1,
+    MovqStore = X66 X0F 0x7e W1,
+    Broadcastsd = X66 X0F38 0x19 Evex,
+    Pshufd = X66 X0F 0x70,
+    Unpcklps = None X0F 0x14,
+    Unpcklpd = X66 X0F 0x14 Evex,
+    /// AVX-512 calls these two `32x4`.
+    Insertf128 = X66 X0F3A 0x18,
+    Extractf128Store = X66 X0F3A 0x19,
+
+    Addpd = X66 X0F 0x58 Evex,
+    Addsd = F2 X0F 0x58 Evex,
+    Subpd = X66 X0F 0x5c Evex,
+    Subsd = F2 X0F 0x5c Evex,
+    Mulpd = X66 X0F 0x59 Evex,
+    Mulsd = F2 X0F 0x59 Evex,
+    Divpd = X66 X0F 0x5e Evex,
+    Divsd = F2 X0F 0x5e Evex,
+    Minpd = X66 X0F 0x5d Evex,
+    Minsd = F2 X0F 0x5d Evex,
+    Maxpd = X66 X0F 0x5f Evex,
+    Maxsd = F2 X0F 0x5f Evex,
+    Sqrtpd = X66 X0F 0x51 Evex,
+    Sqrtsd = F2 X0F 0x51 Evex,
+    Roundpd = X66 X0F3A 0x09 Evex,
+    Roundsd = X66 X0F3A 0x0b Evex,
+    Fmadd213pd = X66 X0F38 0xa8 W1,
+    Fmadd213sd = X66 X0F38 0xa9 W1,
+    Fmadd231pd = X66 X0F38 0xb8 W1,
+    Fmadd231sd = X66 X0F38 0xb9 W1,
+    Cmppd = X66 X0F 0xc2 Evex,
+    Cmpsd = F2 X0F 0xc2 Evex,
+    Ucomiss = None X0F 0x2e,
+    Ucomisd = X66 X0F 0x2e Evex,
+
+    Andnps = None X0F 0x55,
+    Paddq = X66 X0F 0xd4 Evex,
+    Psubq = X66 X0F 0xfb Evex,
+    Pmuludq = X66 X0F 0xf4 Evex,
+    Pmuldq = X66 X0F38 0x28 Evex,
+    Psrlq = X66 X0F 0x73 Evex,
+    Psllq = X66 X0F 0x73 Evex,
+    Psllvd = X66 X0F38 0x47,
+    Psllvq = X66 X0F38 0x47 W1,
+    Psrlvd = X66 X0F38 0x45,
+    Psrlvq = X66 X0F38 0x45 W1,
+    Psravd = X66 X0F38 0x46,
+
+    Pmovsxdq = X66 X0F38 0x25,
+    Pmovzxdq = X66 X0F38 0x35,
+    Cvtps2pd = None X0F 0x5a,
+    Cvtpd2ps = X66 X0F 0x5a Evex,
+    Cvtss2sd = F3 X0F 0x5a,
+    Cvtsd2ss = F2 X0F 0x5a Evex,
+    Cvtdq2pd = F3 X0F 0xe6,
+    Cvttpd2dq = X66 X0F 0xe6 Evex,
+    Cvtph2ps = X66 X0F38 0x13,
+    Cvtps2phStore = X66 X0F3A 0x1d,
+    /// These three are from or to 64 bits.
+    Cvtsi2sd = F2 X0F 0x2a W1,
+    Cvttss2si = F3 X0F 0x2c W1,
+    Cvttsd2si = F2 X0F 0x2c W1,
+    /// Like the scatters, only for [`Assembler::indexed`].
+    Gatherdps = X66 X0F38 0x92,
+    Gatherdpd = X66 X0F38 0x92 W1,
+
+    // Only in AVX2.
+    Pcmpeqq = X66 X0F38 0x29,
+    Pcmpgtd = X66 X0F 0x66,
+    Pcmpgtq = X66 X0F38 0x37,
+    Testps = X66 X0F38 0x0e,
+    Movmskps = None X0F 0x50,
+    /// The mask is the middle operand.
+    Maskmovps = X66 X0F38 0x2c,
+    MaskmovpsStore = X66 X0F38 0x2e,
+
+    // Only in AVX-512.
+    Insertf64x4 = X66 X0F3A 0x1a W1,
+    Extractf64x4Store = X66 X0F3A 0x1b W1,
+    /// From a general register.
+    Pbroadcastd = X66 X0F38 0x7c,
+    Pbroadcastq = X66 X0F38 0x7c W1,
+    /// The middle operand picks among the first and the last.
+    Permt2ps = X66 X0F38 0x7f,
+    Blendmpd = X66 X0F38 0x65 W1,
+    Pcmpd = X66 X0F3A 0x1f,
+    Pcmpq = X66 X0F3A 0x1f W1,
+    Pcmpud = X66 X0F3A 0x1e,
+    Pcmpuq = X66 X0F3A 0x1e W1,
+    Pmullq = X66 X0F38 0x40 W1,
+    Pminsq = X66 X0F38 0x39 W1,
+    Pminuq = X66 X0F38 0x3b W1,
+    Pmaxsq = X66 X0F38 0x3d W1,
+    Pmaxuq = X66 X0F38 0x3f W1,
+    Psraq = X66 X0F 0x72 W1,
+    Psravq = X66 X0F38 0x46 W1,
+    Prolvd = X66 X0F38 0x15,
+    Prolvq = X66 X0F38 0x15 W1,
+    Plzcntd = X66 X0F38 0x44,
+    Plzcntq = X66 X0F38 0x44 W1,
+    PmovdbStore = F3 X0F38 0x31,
+    PmovdwStore = F3 X0F38 0x33,
+    PmovqdStore = F3 X0F38 0x35,
+    Cvtudq2ps = F2 X0F 0x7a,
+    Cvtudq2pd = F3 X0F 0x7a,
+    Cvtqq2ps = None X0F 0x5b W1,
+    Cvtqq2pd = F3 X0F 0xe6 W1,
+    Cvtuqq2ps = F2 X0F 0x7a W1,
+    Cvtuqq2pd = F3 X0F 0x7a W1,
+    Cvttps2udq = None X0F 0x78,
+    Cvttpd2udq = None X0F 0x78 W1,
+    Cvttps2qq = X66 X0F 0x7a,
+    Cvttpd2qq = X66 X0F 0x7a W1,
+    Cvttps2uqq = X66 X0F 0x78,
+    Cvttpd2uqq = X66 X0F 0x78 W1,
+    ScatterdpsStore = X66 X0F38 0xa2,
+    ScatterdpdStore = X66 X0F38 0xa2 W1,
 }
 
 impl Vector {
     /// What a shift has in place of its first operand, which moves to the second.
     fn digit(self) -> Option<u8> {
         match self {
-            Self::Psrld => Some(2),
-            Self::Psrad => Some(4),
-            Self::Pslld => Some(6),
+            Self::Psrld | Self::Psrlq => Some(2),
+            Self::Psrad | Self::Psraq => Some(4),
+            Self::Pslld | Self::Psllq => Some(6),
             _ => None,
         }
     }
@@ -150,6 +282,8 @@ pub struct Operands {
     immediate: Option<u8>,
     /// The AVX-512 mask register that picks the lanes to write. Number 0 picks all.
     mask: Register,
+    /// Whether the other lanes are cleared, and not kept.
+    zeroes: bool,
 }
 
 impl Operands {
@@ -158,7 +292,7 @@ impl Operands {
     }
 
     pub fn binary(result: Register, left: Register, right: Rm) -> Self {
-        Self { reg: result, vvvv: left, rm: right, immediate: None, mask: 0 }
+        Self { reg: result, vvvv: left, rm: right, immediate: None, mask: 0, zeroes: false }
     }
 
     pub fn store(to: Rm, from: Register) -> Self {
@@ -172,6 +306,10 @@ impl Operands {
     pub fn masked(self, mask: Register) -> Self {
         Self { mask, ..self }
     }
+
+    pub fn zero_masked(self, mask: Register) -> Self {
+        Self { mask, zeroes: true, ..self }
+    }
 }
 
 impl Assembler {
@@ -182,14 +320,29 @@ impl Assembler {
             None => operands,
         };
         match self.isa {
-            Isa::Avx2 => self.vex(op.opcode(), bits, operands),
-            Isa::Avx512 => self.evex(op.opcode(), bits, operands),
+            Isa::Avx2 => self.vex(op.opcode(self.isa), bits, operands),
+            Isa::Avx512 => self.evex(op.opcode(self.isa), bits, operands),
         }
     }
 
-    /// `kmovw`, which has only a VEX encoding.
-    pub fn load_mask(&mut self, to: Register, from: Rm) {
-        self.vex(Opcode::new(Prefix::None, Map::X0F, 0x90), 128, Operands::unary(to, from));
+    /// A gather to `data` or a scatter from it, at `base` plus each lane of the vector `offsets`. It
+    /// clears `mask`, which is a vector in AVX2.
+    pub fn indexed(
+        &mut self,
+        op: Vector,
+        bits: u32,
+        data: Register,
+        base: Register,
+        offsets: Register,
+        mask: Register,
+    ) {
+        let rm = Rm::Memory { base, index: Some(offsets & 15), offset: 0 };
+        // EVEX has the top bit of the offsets' register where that of a middle operand would be.
+        let operands = match self.isa {
+            Isa::Avx2 => Operands::binary(data, mask, rm),
+            Isa::Avx512 => Operands::binary(data, offsets & 16, rm).masked(mask),
+        };
+        self.vector(op, bits, operands);
     }
 
     /// Clears the vector registers' upper parts, which would slow down Rust's SSE code.
@@ -209,12 +362,12 @@ impl Assembler {
 
     /// The four-byte prefix: `62`, `RXBR'0mmm`, `Wvvvv1pp`, `zL'LbV'aaa`.
     fn evex(&mut self, opcode: Opcode, bits: u32, operands: Operands) {
-        let Operands { reg, vvvv, rm, immediate, mask } = operands;
+        let Operands { reg, vvvv, rm, immediate, mask, zeroes } = operands;
         let rxbr = (reg >> 3 & 1) << 3 | rm.extension() << 1 | reg >> 4;
         let first = !rxbr << 4 | opcode.map as u8;
         let second = middle_byte(opcode, vvvv) | 1 << 2;
         let length = (bits / 256) as u8;
-        let third = length << 5 | (!vvvv >> 4 & 1) << 3 | mask;
+        let third = u8::from(zeroes) << 7 | length << 5 | (!vvvv >> 4 & 1) << 3 | mask;
         self.bytes.extend([0x62, first, second, third, opcode.byte]);
         self.operands(reg, rm, immediate.as_slice(), Offsets::Long);
     }

@@ -3,11 +3,12 @@
 //! Each edge of a branch gets a block of its own, where the register allocator can put moves.
 
 use cranelift_codegen::ir::{self, BlockCall, InstructionData, Opcode};
-use regalloc2::{Block, Operand, VReg};
+use regalloc2::{Block, VReg};
 use rustc_hash::FxHashMap;
 
 use super::Selector;
-use crate::x86::code::{ARGUMENTS, BasicBlock, Code, Flow, Instruction, general_register};
+use crate::x86::code::{BasicBlock, Code, Flow, Instruction};
+use crate::x86::writer::Select;
 
 /// A block, whose successor is still Cranelift's.
 struct Draft {
@@ -34,8 +35,7 @@ impl Selector<'_> {
         for parts in drafts {
             self.append(parts, &numbers);
         }
-        self.link_predecessors();
-        Some(self.code)
+        Some(self.writer.finish())
     }
 
     /// The block, and after it one for each edge of its branch.
@@ -46,14 +46,13 @@ impl Selector<'_> {
         let backwards = &mut drafts[0].instructions;
         for inst in layout.block_insts(block).rev().skip(1) {
             self.instruction(inst)?;
-            backwards.extend(self.pending.drain(..).rev());
+            backwards.extend(self.writer.pending.drain(..).rev());
         }
         let params = self.function.dfg.block_params(block).iter().map(|&param| self.get(param));
         let params: Vec<_> = params.collect::<Option<_>>()?;
         if Some(block) == layout.entry_block() {
-            let fixed = |(param, number)| Operand::reg_fixed_def(param, general_register(number));
-            self.emit(params.into_iter().zip(ARGUMENTS).map(fixed).collect(), |_, _| ());
-            backwards.append(&mut self.pending);
+            self.receive(&params);
+            backwards.append(&mut self.writer.pending);
         } else {
             drafts[0].basic.params = params;
         }
@@ -86,47 +85,20 @@ impl Selector<'_> {
     }
 
     fn draft(&mut self, args: Vec<VReg>, jump: Option<ir::Block>) -> Draft {
-        let instructions = std::mem::take(&mut self.pending);
+        let instructions = std::mem::take(&mut self.writer.pending);
         Draft { basic: BasicBlock { args, ..BasicBlock::default() }, instructions, jump }
     }
 
-    fn holder(&self, mut register: VReg) -> VReg {
-        while let Some(&next) = self.holders.get(&register) {
-            register = next;
-        }
-        register
-    }
-
-    /// Adds a block and its edges to the code, with each register replaced by its holder.
+    /// Adds a block and its edges to the code.
     fn append(&mut self, parts: Vec<Draft>, numbers: &FxHashMap<ir::Block, Block>) {
-        let first = self.code.blocks.len();
+        let first = self.writer.code.blocks.len();
         let edges = first + 1..first + parts.len();
-        for Draft { mut basic, mut instructions, jump } in parts {
+        for Draft { mut basic, instructions, jump } in parts {
             basic.successors = match jump {
                 Some(target) => vec![numbers[&target]],
                 None => edges.clone().map(Block::new).collect(),
             };
-            for arg in &mut basic.args {
-                *arg = self.holder(*arg);
-            }
-            for operand in instructions.iter_mut().flat_map(|it| &mut it.operands) {
-                let holder = self.holder(operand.vreg());
-                *operand =
-                    Operand::new(holder, operand.constraint(), operand.kind(), operand.pos());
-            }
-            let start = self.code.instructions.len();
-            basic.instructions = start..start + instructions.len();
-            self.code.instructions.extend(instructions);
-            self.code.blocks.push(basic);
-        }
-    }
-
-    fn link_predecessors(&mut self) {
-        let blocks = &mut self.code.blocks;
-        for from in 0..blocks.len() {
-            for to in blocks[from].successors.clone() {
-                blocks[to.index()].predecessors.push(Block::new(from));
-            }
+            self.writer.append(basic, instructions);
         }
     }
 }

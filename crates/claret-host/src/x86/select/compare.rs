@@ -11,6 +11,7 @@ use super::vector::for_type;
 use super::{Selector, register_bits};
 use crate::x86::encode::Vector::{self, *};
 use crate::x86::encode::{Isa, Operands, Register, Rm};
+use crate::x86::writer::Select;
 
 /// The one mask register of AVX-512 that is used. It holds nothing between instructions of the IR.
 pub(super) const MASK: Register = 1;
@@ -63,7 +64,7 @@ impl Selector<'_> {
         y: VReg,
         predicate: Option<u8>,
     ) -> VReg {
-        if self.code.isa == Isa::Avx2 {
+        if self.writer.code.isa == Isa::Avx2 {
             return self.binary_with(op, ty, x, y, predicate);
         }
         let bits = register_bits(ty);
@@ -170,7 +171,7 @@ impl Selector<'_> {
         let Comparison { condition, left, right } = comparison;
         let bits = register_bits(ty);
         let mut uses = vec![Operand::reg_use(no), Operand::any_use(yes)];
-        if self.code.isa == Isa::Avx2 {
+        if self.writer.code.isa == Isa::Avx2 {
             uses.push(Operand::reg_use(self.compare_floats(condition, left, right)?));
             return Some(self.make(Float, &uses, move |a, to, places| {
                 let choices = Operands::binary(to, places[0].register(), places[1]);

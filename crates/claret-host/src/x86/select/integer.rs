@@ -11,6 +11,7 @@ use crate::x86::code::general_register;
 use crate::x86::encode::{
     Alu, Assembler, Condition, Extension, RAX, RDX, Register, Rm, Shift, Size, Unary,
 };
+use crate::x86::writer::Select;
 
 /// A comparison that sets the flags, of a register with a second operand or else an immediate.
 pub(super) struct Test {

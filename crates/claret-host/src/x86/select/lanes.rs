@@ -8,7 +8,8 @@ use regalloc2::{Operand, VReg};
 use super::compare::MASK;
 use super::{Selector, register_bits};
 use crate::x86::encode::Vector::{Blendps, Broadcastss, Movd, MovdStore, Permps, Pshufb};
-use crate::x86::encode::{Isa, Operands, Rm};
+use crate::x86::encode::{Isa, Mask, Operands, Rm};
+use crate::x86::writer::Select;
 
 impl Selector<'_> {
     /// A vector register whose first lane is the scalar `x`.
@@ -101,14 +102,14 @@ impl Selector<'_> {
     ) -> Option<VReg> {
         let vector = self.get(vector)?;
         let scalar = self.get(scalar)?;
-        if self.code.isa == Isa::Avx2 {
+        if self.writer.code.isa == Isa::Avx2 {
             let everywhere = self.broadcast(ty, scalar);
             return Some(self.binary_with(Blendps, ty, vector, everywhere, Some(1 << lane)));
         }
         let scalar = self.in_first_lane(scalar);
         let mask = self.pool(&(1_u16 << lane).to_le_bytes());
         Some(self.modify(vector, &[Operand::any_use(scalar)], move |a, to, places| {
-            a.load_mask(MASK, mask);
+            a.mask(Mask::Mov, Operands::unary(MASK, mask));
             a.vector(Broadcastss, register_bits(ty), Operands::unary(to, places[0]).masked(MASK));
         }))
     }

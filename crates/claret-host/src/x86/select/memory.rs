@@ -7,6 +7,7 @@ use regalloc2::{Operand, RegClass, VReg};
 use super::vector::for_type;
 use super::{Selector, computed_size, exact_size, register_bits};
 use crate::x86::encode::{Extension, Operands, Rm, Size, Vector};
+use crate::x86::writer::Select;
 
 impl Selector<'_> {
     /// The one or two registers whose sum is an address.

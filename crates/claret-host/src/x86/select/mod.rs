@@ -13,45 +13,43 @@ mod vector;
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::types::{F32, I8, I32, I64};
 use cranelift_codegen::ir::{self, InstructionData, Type, Value};
-use regalloc2::{Operand, RegClass, VReg};
+use regalloc2::{RegClass, VReg};
 use rustc_hash::FxHashMap;
 
-use super::code::{C_ARGUMENTS, Code, Flow, Instruction, SHADOW_BYTES, general_register};
-use super::encode::{Alu, Assembler, Isa, RAX, RSP, Register, Rm, Size};
+use super::code::{C_ARGUMENTS, Code};
+use super::encode::{Isa, Rm, Size};
+use super::writer::{Select, Writer};
 use crate::memory::ALIGNMENT;
 
 struct Selector<'f> {
     function: &'f ir::Function,
-    code: Code,
-    /// The instructions for the one being translated.
-    pending: Vec<Instruction>,
-    /// The block that it is in.
+    writer: Writer,
+    /// The block that is being translated.
     block: ir::Block,
     /// The registers that stand for the values in use.
     wanted: FxHashMap<Value, VReg>,
-    /// For each of those, the register that came to hold the value.
-    holders: FxHashMap<VReg, VReg>,
     /// Where each stack slot is in the frame.
     slots: FxHashMap<ir::StackSlot, usize>,
-    /// Where each constant is in the pool.
-    constants: FxHashMap<Vec<u8>, usize>,
+}
+
+impl Select for Selector<'_> {
+    fn writer(&mut self) -> &mut Writer {
+        &mut self.writer
+    }
 }
 
 pub(super) fn function(context: &Context, isa: Isa) -> Option<Code> {
     let function = &context.func;
     let mut selector = Selector {
         function,
-        code: Code::new(isa),
-        pending: Vec::new(),
+        writer: Writer::new(isa),
         block: function.layout.entry_block()?,
         wanted: FxHashMap::default(),
-        holders: FxHashMap::default(),
         slots: FxHashMap::default(),
-        constants: FxHashMap::default(),
     };
     for (slot, data) in function.sized_stack_slots.iter() {
-        selector.slots.insert(slot, selector.code.slot_bytes);
-        selector.code.slot_bytes += (data.size as usize).next_multiple_of(ALIGNMENT);
+        selector.slots.insert(slot, selector.writer.code.slot_bytes);
+        selector.writer.code.slot_bytes += (data.size as usize).next_multiple_of(ALIGNMENT);
     }
     let blocks = function.layout.blocks().filter(|&block| context.domtree.is_reachable(block));
     selector.blocks(&blocks.collect::<Vec<_>>())
@@ -97,32 +95,16 @@ impl Selector<'_> {
             _ => self.vector(result?, data, args)?,
         };
         if let Some(wanted) = wanted {
-            self.holders.insert(wanted, holder);
+            self.writer.alias(wanted, holder);
         }
         Some(())
     }
 
     /// `args` starts with the callee.
     fn call(&mut self, args: &[Value]) -> Option<VReg> {
-        let result = self.fresh(RegClass::Int);
-        let mut operands = vec![Operand::reg_use(self.get(args[0])?)];
-        for (position, &arg) in args[1..].iter().enumerate() {
-            let register = general_register(*C_ARGUMENTS.get(position)?);
-            operands.push(Operand::reg_fixed_use(self.get(arg)?, register));
-        }
-        operands.push(Operand::reg_fixed_def(result, general_register(RAX)));
-        self.push(Flow::Call, operands, |a, places| {
-            let lower_stack = |a: &mut Assembler, bytes: i32| {
-                if bytes != 0 {
-                    a.alu_immediate(Alu::Sub, Size::Qword, Rm::Register(RSP), bytes);
-                }
-            };
-            a.zero_upper();
-            lower_stack(a, SHADOW_BYTES);
-            a.call(places[0]);
-            lower_stack(a, -SHADOW_BYTES);
-        });
-        Some(result)
+        let registers: Vec<_> = args.iter().map(|&arg| self.get(arg)).collect::<Option<_>>()?;
+        (registers.len() <= 1 + C_ARGUMENTS.len())
+            .then(|| self.call_c(registers[0], &registers[1..]))
     }
 
     fn type_of(&self, value: Value) -> Type {
@@ -163,59 +145,5 @@ impl Selector<'_> {
         };
         self.wanted.insert(value, register);
         Some(register)
-    }
-
-    fn fresh(&mut self, class: RegClass) -> VReg {
-        self.code.registers += 1;
-        VReg::new(self.code.registers - 1, class)
-    }
-
-    /// A constant that repeats `bytes`, and is as long as the widest vector.
-    fn pool(&mut self, bytes: &[u8]) -> Rm {
-        let pool = &mut self.code.pool;
-        Rm::Pool(*self.constants.entry(bytes.to_vec()).or_insert_with(|| {
-            let start = pool.len();
-            pool.extend(bytes.iter().cycle().take(ALIGNMENT));
-            start
-        }))
-    }
-
-    fn push(
-        &mut self,
-        flow: Flow,
-        operands: Vec<Operand>,
-        encode: impl Fn(&mut Assembler, &[Rm]) + 'static,
-    ) {
-        self.pending.push(Instruction { operands, encode: Box::new(encode), flow });
-    }
-
-    fn emit(&mut self, operands: Vec<Operand>, encode: impl Fn(&mut Assembler, &[Rm]) + 'static) {
-        self.push(Flow::Next, operands, encode);
-    }
-
-    /// A new register, which `encode` may write only once it has read all that it `uses`.
-    fn make(
-        &mut self,
-        class: RegClass,
-        uses: &[Operand],
-        encode: impl Fn(&mut Assembler, Register, &[Rm]) + 'static,
-    ) -> VReg {
-        let result = self.fresh(class);
-        let operands = [&[Operand::reg_def(result)], uses].concat();
-        self.emit(operands, move |a, places| encode(a, places[0].register(), &places[1..]));
-        result
-    }
-
-    /// A new register that starts as a copy of `old`, and that `encode` changes in place.
-    fn modify(
-        &mut self,
-        old: VReg,
-        uses: &[Operand],
-        encode: impl Fn(&mut Assembler, Register, &[Rm]) + 'static,
-    ) -> VReg {
-        let result = self.fresh(old.class());
-        let operands = [&[Operand::reg_reuse_def(result, 1), Operand::reg_use(old)], uses].concat();
-        self.emit(operands, move |a, places| encode(a, places[0].register(), &places[2..]));
-        result
     }
 }

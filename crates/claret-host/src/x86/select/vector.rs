@@ -10,6 +10,7 @@ use super::compare::predicate;
 use super::{Selector, register_bits};
 use crate::x86::encode::Operands;
 use crate::x86::encode::Vector::{self, *};
+use crate::x86::writer::Select;
 
 const SIGN_BIT: u32 = 1 << 31;
 

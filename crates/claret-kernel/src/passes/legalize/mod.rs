@@ -23,7 +23,7 @@ mod atomic;
 mod division;
 mod float;
 mod int64;
-mod math;
+pub mod math;
 mod shuffle;
 mod triples;
 mod warp_group;
@@ -88,6 +88,9 @@ pub(crate) fn try_legalize(
     kernel: &Kernel,
     target: &Target,
 ) -> Result<(Kernel, BTreeSet<Workaround>), Box<Stmt>> {
+    if kernel.text().is_some() {
+        return Ok((kernel.clone(), BTreeSet::new()));
+    }
     let (mut legal, mut used) = lower(kernel, target);
     if legal.local_bytes() > kernel.local_bytes() {
         used.insert(Workaround::LocalMemoryShuffles);
@@ -290,13 +293,7 @@ impl<'k> Replay<'k> {
         if x.dtype() != DType::F32 || (self.target.math_library && self.target.fast_vector_math) {
             return None;
         }
-        let result = match op {
-            UnaryOp::Exp => fitted::exp(x),
-            UnaryOp::Erf => fitted::erf(x),
-            UnaryOp::Tanh => fitted::tanh(x),
-            UnaryOp::Sin | UnaryOp::Cos => fitted::sinusoid(op, x, || self.general_function(op, x)),
-            _ => return None,
-        };
+        let result = fitted::function(op, x, || self.general_function(op, x))?;
         self.used.insert(Workaround::PolynomialMath);
         Some(result)
     }

@@ -226,6 +226,7 @@ impl<'a> Printer<'a> {
             | Stmt::LoadMatrix { .. }
             | Stmt::WarpGroupMma(_)
             | Stmt::WarpGroupMmaWait(_)
+            | Stmt::Text(_)
             | Stmt::Panel(_) => panic!("OpenCL C cannot say `{stmt}`"),
         }
     }

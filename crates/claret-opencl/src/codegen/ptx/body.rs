@@ -69,7 +69,9 @@ impl Writer<'_> {
             Stmt::WarpGroupMmaWait(pending) => {
                 self.line(format_args!("wgmma.wait_group.sync.aligned {pending}"))
             }
-            Stmt::ImageWrite { .. } | Stmt::Panel(_) => unreachable!("`{stmt}` is not printable"),
+            Stmt::ImageWrite { .. } | Stmt::Panel(_) | Stmt::Text(_) => {
+                unreachable!("`{stmt}` is not printable")
+            }
         }
     }
 

@@ -40,12 +40,12 @@ struct Entry {
     code: String,
 }
 
-/// `kernel` made legal for this printer, unless it has images or the CPU device's panels.
+/// `kernel` made legal for this printer, unless it has images, the CPU device's panels or OpenCL C.
 fn legal(kernel: &Kernel, target: &Target) -> Option<Kernel> {
     let has_images = kernel.buffers.iter().any(|it| matches!(it.space, Space::Image { .. }));
     let mut has_panels = false;
     walk(&kernel.body, &mut |stmt| has_panels |= matches!(stmt, Stmt::Panel(_)));
-    if has_images || has_panels {
+    if has_images || has_panels || kernel.text().is_some() {
         return None;
     }
     let mut target = target.clone();

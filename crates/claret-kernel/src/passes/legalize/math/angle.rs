@@ -5,11 +5,17 @@
 //! `m`, give the part of a turn in fixed point. Words are as wide as the float. No float is nearer
 //! to an axis than two words can tell, with a whole significand to spare.
 
-use std::f64::consts::FRAC_PI_4;
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 use std::iter::once;
 
-use super::format::{Format, Unpacked, constant, is_finite, negated_if};
-use crate::{BinaryOp, UnaryOp, Value};
+use super::format::{Format, Unpacked, any_lane, constant, exceeds, is_finite, negated_if};
+use crate::{BinaryOp, DType, UnaryOp, Value};
+
+/// `π / 2` as sums of three floats, and the largest angles that those reduce to full precision.
+const SINGLE_QUARTER_TURN: ([f64; 3], f64) =
+    ([1.5707963705062866, -4.371138828673793e-8, -1.7151245100058819e-15], 1e4);
+const DOUBLE_QUARTER_TURN: ([f64; 3], f64) =
+    ([FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33], 1e9);
 
 /// The bits of `1 / 2π` after the binary point, as far as the largest `f64` needs them.
 const TURNS_PER_RADIAN: [u64; 19] = [
@@ -52,6 +58,28 @@ struct Fraction<'k> {
 }
 
 impl<'k> Angle<'k> {
+    /// As [`Self::of`], by Cody and Waite's shorter way unless an angle is huge. It needs `MulAdd` fused.
+    pub fn fused(radians: Value<'k>) -> Self {
+        let k = radians.builder();
+        let format = Format::of(radians);
+        let (parts, limit) =
+            if format.float == DType::F64 { DOUBLE_QUARTER_TURN } else { SINGLE_QUARTER_TURN };
+        // Adding this rounds to an integer, which lands in the low bits.
+        let rounder = 1.5 / format.epsilon();
+        let shifted = radians.mul_add(FRAC_2_PI, rounder);
+        let quarters = shifted - rounder;
+        let quadrant = k.variable(shifted.bitcast(format.unsigned));
+        let offset =
+            k.variable(parts.iter().fold(radians, |rest, part| quarters.mul_add(-part, rest)));
+        let is_huge = exceeds(radians, limit);
+        k.when(any_lane(is_huge), || {
+            let exact = Self::of(radians);
+            quadrant.set(is_huge.select(exact.quadrant, quadrant.get()));
+            offset.set(is_huge.select(exact.offset, offset.get()));
+        });
+        Self { quadrant: quadrant.get(), offset: offset.get() }
+    }
+
     /// Reduces `radians`, which is not negative.
     pub fn of(radians: Value<'k>) -> Self {
         let format = Format::of(radians);

@@ -33,17 +33,20 @@ impl<'k> Angle<'k> {
     }
 }
 
-pub(super) fn sin(x: Value<'_>) -> Value<'_> {
-    times_sign_of(x, Angle::of(abs(x)).sine())
+/// How an angle that is not negative is reduced.
+type Reduction<'k> = fn(Value<'k>) -> Angle<'k>;
+
+pub(super) fn sin<'k>(x: Value<'k>, reduce: Reduction<'k>) -> Value<'k> {
+    times_sign_of(x, reduce(abs(x)).sine())
 }
 
-pub(super) fn cos(x: Value<'_>) -> Value<'_> {
-    let angle = Angle::of(abs(x));
+pub(super) fn cos<'k>(x: Value<'k>, reduce: Reduction<'k>) -> Value<'k> {
+    let angle = reduce(abs(x));
     Angle { quadrant: angle.quadrant + 1, ..angle }.sine()
 }
 
-pub(super) fn tan(x: Value<'_>) -> Value<'_> {
-    let angle = Angle::of(abs(x));
+pub(super) fn tan<'k>(x: Value<'k>, reduce: Reduction<'k>) -> Value<'k> {
+    let angle = reduce(abs(x));
     let sine = angle.sine_of_offset();
     let cosine = angle.cosine_of_offset();
     let numerator = angle.is_near_vertical().select(-cosine, sine);

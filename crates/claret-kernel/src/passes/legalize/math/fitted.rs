@@ -45,7 +45,22 @@ const ROUNDER: f64 = (3 << 22) as f64;
 
 const EXPONENT_BIAS: f64 = 127.0;
 
-pub fn exp(x: Value<'_>) -> Value<'_> {
+/// `op` of an `F32`, if it has a fitted form. `general` is its other form.
+pub fn function<'k>(
+    op: UnaryOp,
+    x: Value<'k>,
+    general: impl FnOnce() -> Value<'k>,
+) -> Option<Value<'k>> {
+    Some(match op {
+        UnaryOp::Exp => exp(x),
+        UnaryOp::Erf => erf(x),
+        UnaryOp::Tanh => tanh(x),
+        UnaryOp::Sin | UnaryOp::Cos => sinusoid(op, x, general),
+        _ => return None,
+    })
+}
+
+fn exp(x: Value<'_>) -> Value<'_> {
     // Results that round to zero are selected, since computing them is slow on some processors.
     let vanishes = x.lt(-104.0);
     let zero = x.builder().zero(x.ty());
@@ -55,20 +70,20 @@ pub fn exp(x: Value<'_>) -> Value<'_> {
     vanishes.select(zero, (rest + 1.0) * power_of_two(half) * power_of_two(n - half))
 }
 
-pub fn erf(x: Value<'_>) -> Value<'_> {
+fn erf(x: Value<'_>) -> Value<'_> {
     let a = at_most(x.unary(UnaryOp::Abs), 4.0);
     let exponent = polynomial(a, &ERF_EXPONENT).mul_add(a, a);
     with_sign_of(x, exp_minus_one(-exponent).unary(UnaryOp::Abs))
 }
 
-pub fn tanh(x: Value<'_>) -> Value<'_> {
+fn tanh(x: Value<'_>) -> Value<'_> {
     let a = at_most(x.unary(UnaryOp::Abs), 10.0);
     let grown = exp_minus_one(a + a);
     with_sign_of(x, grown / (grown + 2.0))
 }
 
 /// `Sin` or `Cos`. For angles too large to reduce this way, `general` takes over.
-pub fn sinusoid<'k>(op: UnaryOp, x: Value<'k>, general: impl FnOnce() -> Value<'k>) -> Value<'k> {
+fn sinusoid<'k>(op: UnaryOp, x: Value<'k>, general: impl FnOnce() -> Value<'k>) -> Value<'k> {
     let k = x.builder();
     let a = x.unary(UnaryOp::Abs);
     let lead = f64::from(op == UnaryOp::Cos);

@@ -4,11 +4,14 @@ use crate::{DType, Operand, Scalar, UnaryOp, Value};
 
 /// An IEEE 754 binary format.
 #[derive(Clone, Copy)]
-pub(super) struct Format {
+pub struct Format {
+    /// The type that has it.
     pub float: DType,
-    /// The integers of the same size.
+    /// The unsigned integers of the same size.
     pub unsigned: DType,
+    /// The signed ones.
     pub signed: DType,
+    /// That size.
     pub bits: i64,
     /// The significand's bits, less the implied one.
     pub fraction_bits: i64,
@@ -34,6 +37,7 @@ impl Format {
         bias: 1023,
     };
 
+    /// The format of an `F32` or `F64`.
     pub fn of(x: Value<'_>) -> Self {
         if x.dtype() == DType::F64 { Self::F64 } else { Self::F32 }
     }
@@ -43,6 +47,7 @@ impl Format {
         0.5_f64.powi(self.fraction_bits as i32)
     }
 
+    /// The least positive number that is not subnormal.
     pub fn least_normal(self) -> f64 {
         if self.float == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() }
     }
@@ -75,27 +80,29 @@ impl<'k> Unpacked<'k> {
 }
 
 /// `x * 2^exponent`. The power itself may be out of range, so it is applied in halves.
-pub(super) fn scale<'k>(x: Value<'k>, exponent: Value<'k>) -> Value<'k> {
+pub fn scale<'k>(x: Value<'k>, exponent: Value<'k>) -> Value<'k> {
     let format = Format::of(x);
     let half = exponent >> 1;
     x * format.power_of_two(half) * format.power_of_two(exponent - half)
 }
 
 /// `value`, with the type of `like`.
-pub(super) fn constant<'k>(like: Value<'k>, value: impl Operand<'k>) -> Value<'k> {
+pub fn constant<'k>(like: Value<'k>, value: impl Operand<'k>) -> Value<'k> {
     value.value(like.builder(), like.ty())
 }
 
-pub(super) fn abs(x: Value<'_>) -> Value<'_> {
+/// `|x|`.
+pub fn abs(x: Value<'_>) -> Value<'_> {
     x.unary(UnaryOp::Abs)
 }
 
-pub(super) fn sqrt(x: Value<'_>) -> Value<'_> {
+/// `√x`.
+pub fn sqrt(x: Value<'_>) -> Value<'_> {
     x.unary(UnaryOp::Sqrt)
 }
 
 /// Whether `x` is greater than `limit`, which NaN is not.
-pub(super) fn exceeds(x: Value<'_>, limit: f64) -> Value<'_> {
+pub fn exceeds(x: Value<'_>, limit: f64) -> Value<'_> {
     constant(x, limit).lt(x)
 }
 
@@ -105,11 +112,13 @@ pub(super) fn at_most(x: Value<'_>, limit: f64) -> Value<'_> {
     limit.lt(x).select(limit, x)
 }
 
-pub(super) fn is_finite(x: Value<'_>) -> Value<'_> {
+/// Whether `x` is neither infinite nor NaN.
+pub fn is_finite(x: Value<'_>) -> Value<'_> {
     abs(x).lt(f64::INFINITY)
 }
 
-pub(super) fn negated_if<'k>(condition: Value<'k>, x: Value<'k>) -> Value<'k> {
+/// `-x` where `condition` holds, and `x` elsewhere.
+pub fn negated_if<'k>(condition: Value<'k>, x: Value<'k>) -> Value<'k> {
     condition.select(-x, x)
 }
 
@@ -119,12 +128,12 @@ fn sign_bit(x: Value<'_>) -> Value<'_> {
 }
 
 /// `magnitude`, whose sign bit is clear, with the sign of `x`.
-pub(super) fn with_sign_of<'k>(x: Value<'k>, magnitude: Value<'k>) -> Value<'k> {
+pub fn with_sign_of<'k>(x: Value<'k>, magnitude: Value<'k>) -> Value<'k> {
     (sign_bit(x) | magnitude.bitcast(x.dtype().unsigned())).bitcast(x.dtype())
 }
 
 /// An odd function of `x`, from its value at `|x|`.
-pub(super) fn times_sign_of<'k>(x: Value<'k>, value: Value<'k>) -> Value<'k> {
+pub fn times_sign_of<'k>(x: Value<'k>, value: Value<'k>) -> Value<'k> {
     (sign_bit(x) ^ value.bitcast(x.dtype().unsigned())).bitcast(x.dtype())
 }
 

@@ -20,7 +20,26 @@ mod pair;
 mod remainder;
 mod series;
 
+use self::angle::Angle;
+pub use self::format::{
+    Format, abs, constant, exceeds, is_finite, negated_if, scale, sqrt, times_sign_of, with_sign_of,
+};
 use crate::{BinaryOp, DType, UnaryOp, Value};
+
+/// The quickest form of the transcendental function `op` of an `F32` or `F64`, for a target on which
+/// `MulAdd` is always fused.
+pub fn fused(op: UnaryOp, x: Value<'_>) -> Value<'_> {
+    let general = || match op {
+        UnaryOp::Exp2 | UnaryOp::Exp2Normal => exponential::exp2(x),
+        UnaryOp::RoundTf32 => super::float::round_tf32(x),
+        UnaryOp::Sin => circular::sin(x, Angle::fused),
+        UnaryOp::Cos => circular::cos(x, Angle::fused),
+        UnaryOp::Tan => circular::tan(x, Angle::fused),
+        _ => unary(op, x).unwrap_or_else(|| x.unary(op)),
+    };
+    let fitted = if x.dtype() == DType::F32 { fitted::function(op, x, general) } else { None };
+    fitted.unwrap_or_else(general)
+}
 
 /// `op` of an `F32` or `F64`, or nothing if it is an instruction.
 pub(super) fn unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
@@ -36,9 +55,9 @@ pub(super) fn unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
         Log10 => logarithm::log10(x),
         Log1p => logarithm::log1p(x),
         Erf => erf::erf(x),
-        Sin => circular::sin(x),
-        Cos => circular::cos(x),
-        Tan => circular::tan(x),
+        Sin => circular::sin(x, Angle::of),
+        Cos => circular::cos(x, Angle::of),
+        Tan => circular::tan(x, Angle::of),
         Asin => circular::asin(x),
         Acos => circular::acos(x),
         Atan => circular::atan(x),
@@ -54,7 +73,7 @@ pub(super) fn unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
 }
 
 /// `op` of two values, or nothing if it is an instruction.
-pub(super) fn binary<'k>(op: BinaryOp, a: Value<'k>, b: Value<'k>) -> Option<Value<'k>> {
+pub fn binary<'k>(op: BinaryOp, a: Value<'k>, b: Value<'k>) -> Option<Value<'k>> {
     match op {
         BinaryOp::Pow => Some(exponential::pow(a, b)),
         BinaryOp::Rem if a.dtype().is_float() => Some(remainder::fmod(a, b)),

@@ -1,0 +1,1 @@
+"""The OpenCL driver, beside other drivers for CPUs."""

@@ -1,0 +1,4 @@
+//! What compiled kernels call.
+
+pub mod image;
+pub mod printf;
