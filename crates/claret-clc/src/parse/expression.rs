@@ -251,7 +251,11 @@ impl Parser<'_> {
     }
 
     pub(super) fn undeclared<T>(&self, name: Token) -> Result<T> {
-        fail(name.at, format!("'{}' is not declared", self.symbols.text(name.symbol)))
+        let text = self.symbols.text(name.symbol);
+        // A pasted space or dash looks like the plain one.
+        let foreign = text.chars().find(|letter| !letter.is_ascii());
+        let hint = foreign.map(|it| format!("; it has the character U+{:04X}", u32::from(it)));
+        fail(name.at, format!("'{text}' is not declared{}", hint.unwrap_or_default()))
     }
 
     /// GNU C's statement expression.

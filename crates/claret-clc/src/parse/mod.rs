@@ -150,7 +150,16 @@ impl Parser<'_> {
     }
 
     fn expect(&mut self, fixed: &str) -> Result<()> {
-        if self.eat(fixed) { Ok(()) } else { self.expected(&format!("'{fixed}'")) }
+        if self.eat(fixed) {
+            return Ok(());
+        }
+        // A statement's end is missed where the statement is, and not on the next line.
+        if fixed == ";" && self.position > 0 && self.peek().kind != Kind::Stray {
+            let last = self.items[self.position - 1].token;
+            let text = self.symbols.text(last.symbol);
+            return fail(last.at, format!("expected ';' after '{text}'"));
+        }
+        self.expected(&format!("'{fixed}'"))
     }
 
     fn expected<T>(&self, what: &str) -> Result<T> {

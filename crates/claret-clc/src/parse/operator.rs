@@ -54,7 +54,7 @@ impl Parser<'_> {
 
     fn mismatched<T>(&self, operator: &str, operands: [ExprId; 2], at: Location) -> Result<T> {
         let [a, b] = operands.map(|it| self.type_name_of(it));
-        fail(at, format!("'{operator}' cannot take a '{a}' and a '{b}'"))
+        fail(at, format!("'{operator}' cannot take '{a}' and '{b}'"))
     }
 
     fn logical(

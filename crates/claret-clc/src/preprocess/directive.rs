@@ -165,7 +165,12 @@ impl<'a> Preprocessor<'a> {
         match self.find_file(Path::new(&*name)) {
             Some((path, _)) if self.included_once.contains(&path) => Ok(()),
             Some((path, text)) => self.open(path, &text, at),
-            None => fail(tokens[0].at, format!("'{name}' was not found: name its folder with -I")),
+            None => fail(
+                tokens[0].at,
+                format!(
+                    "'{name}' was not found: name its folder with -I, or remove it if it is C's own"
+                ),
+            ),
         }
     }
 

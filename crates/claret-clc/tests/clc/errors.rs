@@ -13,7 +13,8 @@ fn an_error_has_its_place_its_line_and_a_caret() {
 #[test]
 fn errors_name_their_cause() {
     let in_kernel = [
-        ("int x = 1", "expected ';', but found '}'"),
+        ("int x = 1", "expected ';' after '1'"),
+        ("int i, x =\u{a0}i;", "it has the character U+00A0"),
         ("flaot x;", "unknown type name 'flaot'"),
         ("int x; float x;", "'x' is already declared"),
         ("float4 v = (int4)1;", "'int4' cannot be converted to 'float4': use convert_float4"),
@@ -24,7 +25,7 @@ fn errors_name_their_cause() {
         ("int2 v; if (v) {}", "use any() or all()"),
         ("local int *q = p;", "another address space"),
         ("const int x = 1; x++;", "is constant"),
-        ("1.f % 2;", "'%' cannot take a 'float' and a 'int'"),
+        ("1.f % 2;", "'%' cannot take 'float' and 'int'"),
         ("int a[*p];", "known when compiling"),
         ("int a[2] = { [2] = 1 };", "outside the 'int[2]'"),
         ("struct S s;", "'struct S' is incomplete"),
