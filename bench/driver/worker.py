@@ -44,7 +44,9 @@ def weighted_size(result: Any) -> float:
 
 
 def measure(name: str, seconds: float) -> dict[str, Any]:
-    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
+    # Intel's runtime does not keep a context alive for its queue.
+    context = cl.Context(cl.get_platforms()[0].get_devices())
+    queue = cl.CommandQueue(context)
     clock = DriverClock(queue)
     run = PROGRAMS[name](queue)
 

@@ -67,6 +67,8 @@ pub struct Dialect {
     /// The statements from which a loop is asked to stay rolled, if any is. Unrolled, its loads are
     /// hoisted until the registers spill.
     pub rolled_loops: Option<usize>,
+    /// Whether a loop of exactly two turns is asked to be unrolled. PoCL 7 can give it three otherwise.
+    pub unrolls_two_turns: bool,
     /// How halves are converted, where PTX does not do it.
     pub half_conversion: HalfConversion,
 }

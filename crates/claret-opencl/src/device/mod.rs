@@ -179,9 +179,17 @@ impl Profile {
         let rounds_to_nearest = facts.floats_have("CL_FP_ROUND_TO_NEAREST");
         // PoCL splits `vstore16` into four stores.
         let unaligned_vectors = self.is_pocl() && target.class == DeviceClass::Cpu;
+        // Only PoCL 3 is known not to need it.
+        let unrolls_two_turns =
+            self.is_pocl() && !self.text(DRIVER).is_some_and(|it| it.starts_with("3."));
         Capabilities {
             target,
-            dialect: Dialect { language, unaligned_vectors, ..Dialect::default() },
+            dialect: Dialect {
+                language,
+                unaligned_vectors,
+                unrolls_two_turns,
+                ..Dialect::default()
+            },
             unified_memory,
             rounds_to_nearest,
             assumed: facts.into_assumptions(),

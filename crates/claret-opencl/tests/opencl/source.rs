@@ -32,6 +32,17 @@ fn vectors_and_guards() {
 }
 
 #[test]
+fn only_a_loop_of_two_turns_is_unrolled_where_a_driver_needs_that() {
+    let dialect = Dialect { unrolls_two_turns: true, ..Dialect::default() };
+    for (end, is_unrolled) in [(4, false), (5, true), (8, true), (9, false)] {
+        let k = Builder::new("turns", [1, 1, 1]);
+        let y = k.output(I32);
+        k.for_range(0, k.int(end), 4, |at| y.at(at).store(at));
+        assert_eq!(source(&k, &Target::cpu(8), dialect).contains("#pragma unroll"), is_unrolled);
+    }
+}
+
+#[test]
 fn tensor_cores() {
     let k = Builder::new("tile", [32, 1, 1]);
     let x = k.input(F16);

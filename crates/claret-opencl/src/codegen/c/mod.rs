@@ -203,8 +203,12 @@ impl<'a> Printer<'a> {
             }
             Stmt::For { counter, start, end, step, ref body } => {
                 let ty = type_name(self.ty(counter));
+                let is_unrolled =
+                    self.dialect.unrolls_two_turns && self.turns(start, end, step) == Some(2);
                 let [i, start, end, step] = [counter, start, end, step].map(|id| self.value(id));
-                if self.dialect.rolled_loops.is_some_and(|least| statements(body) >= least) {
+                if is_unrolled {
+                    self.line("#pragma unroll");
+                } else if self.dialect.rolled_loops.is_some_and(|least| statements(body) >= least) {
                     self.line("#pragma unroll 1");
                 }
                 self.line(format!("for ({ty} {i} = {start}; {i} < {end}; {i} += {step}) {{"));
@@ -229,6 +233,13 @@ impl<'a> Printer<'a> {
             | Stmt::Text(_)
             | Stmt::Panel(_) => panic!("OpenCL C cannot say `{stmt}`"),
         }
+    }
+
+    /// How often a loop's body runs, if that is a constant.
+    fn turns(&self, start: ValueId, end: ValueId, step: ValueId) -> Option<u64> {
+        let constant = |id| Some(self.constants.get(&id)?.to_i64());
+        let length = u64::try_from(constant(end)?.checked_sub(constant(start)?)?).ok()?;
+        Some(length.div_ceil(constant(step)?.max(1) as u64))
     }
 
     fn op(&mut self, ty: Type, op: &Op) -> String {
