@@ -28,6 +28,7 @@ PEERS = {
     "torch.compile": Peer("torch", "bench.models.pytorch:Compiled", PRECISIONS),
     "pytorch": Peer("torch", "bench.models.pytorch:Eager", PRECISIONS),
     "onnxruntime": Peer("onnxruntime", "bench.models.peers:OnnxRuntime", ("f32", *NARROW_FILES)),
+    "openvino": Peer("openvino", "bench.models.peers:OpenVino", ("f32", "bf16")),
     "tinygrad": Peer("tinygrad", "bench.models.peers:Tinygrad", ("f32",)),
 }
 # `claret-serial` has one thread, `claret-cold` starts with every kernel cache empty, and

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import sys
 from typing import Any
 
 from bench.common.results import Timing
@@ -23,6 +24,38 @@ class OnnxRuntime:
         inputs = load_tensors(self._job.case.inputs)
         timing = ort.time_session(session, inputs, self._job.seconds)
         return timing, ort.run_session(session, inputs)
+
+
+class OpenVino:
+    """OpenVINO's CPU device, set up for latency."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def measure(self) -> tuple[Timing, Tensors]:
+        # With its telemetry's package hidden, OpenVINO uses a stub that sends nothing.
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        job = self._job
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": job.threads,
+            # Left alone, it takes bf16 wherever the processor has that.
+            "INFERENCE_PRECISION_HINT": job.case.precision,
+        }
+        inputs = load_tensors(job.case.inputs)
+        core = openvino.Core()
+        model = core.read_model(job.case.onnx)
+        model.reshape({name: array.shape for name, array in inputs.items()})
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+
+        def run() -> Any:
+            return request.infer(inputs, share_inputs=True)[0]
+
+        version = importlib.metadata.version("openvino")
+        timing = Timing("CPU", version, median_ms(run, job.seconds))
+        return timing, {output_name(job.case.row.model): run()}
 
 
 class Tinygrad:

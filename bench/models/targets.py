@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from itertools import product
 
 from bench.common.results import Results
 from bench.common.targets import H100, HOST, Target
@@ -75,8 +76,9 @@ def _on_an_h100() -> Iterator[Target]:
 
 
 def _on_the_cpu_device() -> Iterator[Target]:
+    for row, peer in product(parse_rows(["cpu", "wide"]), ("onnxruntime", "openvino")):
+        yield Target(HOST, cell_of(row, "f32"), "median_ms", 1.0, peer)
     for row in parse_rows(["cpu"]):
-        yield Target(HOST, cell_of(row, "f32"), "median_ms", 1.4, "onnxruntime")
         yield Target(HOST, cell_of(row, "f32"), "median_ms", 1 / 1.7, "claret-serial")
     for row in parse_rows(["resnet50", "minilm"]):
         yield Target(HOST, cell_of(row, "f32"), "first_result_s", 1.0)

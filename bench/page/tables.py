@@ -14,27 +14,34 @@ PEERS = {
     "pytorch": "PyTorch",
     "cublas": "cuBLAS in PyTorch",
     "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "llama.cpp": "llama.cpp",
     "tinygrad": "tinygrad",
 }
+# Each cell takes the fastest of these.
+CPU_PEERS = ("onnxruntime", "openvino", "llama.cpp")
 BLANK = "-"
 LINE_WIDTH = 120
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """claret beside one peer, or alone, by the time that both have."""
+    """claret beside the fastest of some peers, or alone, by the time that all have."""
 
     results: Results
-    peer: str | None
+    peers: tuple[str, ...]
     figure: str
 
-    def time(self, cell: Cell, engine: str | None) -> float | None:
-        result = self.results.get((cell, engine)) if engine else None
+    def time(self, cell: Cell, engine: str) -> float | None:
+        result = self.results.get((cell, engine))
         return result.figure(self.figure) if result else None
+
+    def peer_time(self, cell: Cell) -> float | None:
+        return min(filter(None, (self.time(cell, peer) for peer in self.peers)), default=None)
 
     def speedup(self, cell: Cell) -> float | None:
         ours = self.time(cell, "claret")
-        theirs = self.time(cell, self.peer)
+        theirs = self.peer_time(cell)
         return theirs / ours if ours and theirs else None
 
     def speedups(self, cells: list[Cell]) -> list[float]:
@@ -70,16 +77,17 @@ def _table(table: str, results: Results) -> str:
 def _with_strongest_peer(cells: list[Cell], results: Results) -> Comparison:
     """The peer that claret leads by least."""
 
-    def compare(peer: str | None) -> Comparison:
-        theirs = [results.get((cell, peer or "claret")) for cell in cells]
+    def compare(peers: tuple[str, ...]) -> Comparison:
+        theirs = [results.get((cell, peer)) for cell in cells for peer in peers or ["claret"]]
         is_resident = any(it and it.figure("resident_ms") for it in theirs)
-        return Comparison(results, peer, "resident_ms" if is_resident else "median_ms")
+        return Comparison(results, peers, "resident_ms" if is_resident else "median_ms")
 
-    measured = [it for it in map(compare, PEERS) if it.speedups(cells)]
+    rivals = [CPU_PEERS, *((peer,) for peer in PEERS if peer not in CPU_PEERS)]
+    measured = [it for it in map(compare, rivals) if it.speedups(cells)]
     return min(
         measured,
         key=lambda it: statistics.geometric_mean(it.speedups(cells)),
-        default=compare(None),
+        default=compare(()),
     )
 
 
@@ -88,7 +96,7 @@ def _entry(cell: Cell, comparison: Comparison) -> str:
     if result is None:
         return BLANK
     ours = comparison.time(cell, "claret")
-    theirs = comparison.time(cell, comparison.peer)
+    theirs = comparison.peer_time(cell)
     if ours is None:
         return result.status
     if theirs is None:
@@ -107,11 +115,13 @@ def _mean(cells: list[Cell], comparison: Comparison) -> str:
 def _caption(cells: list[Cell], comparison: Comparison) -> str:
     shown = [
         comparison.results[cell, engine]
-        for engine in ("claret", comparison.peer)
+        for engine in ("claret", *comparison.peers)
         for cell in cells
-        if engine and comparison.time(cell, engine)
+        if comparison.time(cell, engine)
     ]
-    order = f", claret / {PEERS[comparison.peer]}" if comparison.peer else ""
+    names = list(dict.fromkeys(PEERS[it.engine] for it in shown if it.engine != "claret"))
+    faster = "the faster of " if len(names) > 1 else ""
+    order = f", claret / {faster}{' and '.join(names)}" if names else ""
     place = "on the device" if comparison.figure == "resident_ms" else "from host memory"
     sentences = [f"In ms{order}, with inputs {place}.", *dict.fromkeys(map(_conditions, shown))]
     unchecked = [it.cell.row for it in shown if it.engine == "claret" and it.error is None]
