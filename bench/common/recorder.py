@@ -60,6 +60,8 @@ def _describe(result: Result) -> str:
             facts.append(f"{number(value)} {unit}")
     if (start := result.figure("first_result_s")) is not None:
         facts.append(f"first result {number(start)} s")
+    if (bandwidth := result.figure("gb_per_s")) is not None:
+        facts.append(f"{number(bandwidth)} GB/s")
     if result.error is not None:
         facts.append(f"error {result.error:.1e}")
     return f"{result.cell.row:<28} {result.cell.column:<16} {result.engine:<14} {', '.join(facts)}"

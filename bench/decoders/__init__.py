@@ -1,1 +1,1 @@
-"""Llama-shaped decoders with seeded weights, beside ONNX Runtime."""
+"""Llama-shaped decoders with seeded weights, beside ONNX Runtime and llama.cpp."""

@@ -1,4 +1,4 @@
-"""Runs a decoder in claret's Python package or in ONNX Runtime. Each is made in a worker."""
+"""Runs a decoder in claret's Python package, ONNX Runtime or llama.cpp, each in a worker."""
 
 import statistics
 import time
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.common.results import Timing
 from bench.common.tensors import Tensors, save_tensors
-from bench.decoders.sequence import Sequence
+from bench.decoders.sequence import OnnxSequence, Sequence
 from bench.decoders.shapes import Decoder
 
 PROMPT_LENGTH = 512
@@ -25,12 +25,16 @@ class Settings:
 class Engine:
     """`check` comes first. Each call of `time_tokens` then takes the next context."""
 
+    _sequence: Sequence
+
     def __init__(self, name: str, decoder: Decoder, settings: Settings) -> None:
         self._tokens = settings.tokens
         self._contexts = iter(settings.contexts)
         self._details: dict[str, float] = {}
         if name == "claret":
             self._open_claret(decoder, settings)
+        elif name == "llama.cpp":
+            self._open_llama_cpp(decoder, settings)
         else:
             self._open_onnxruntime(decoder, settings.threads)
 
@@ -66,7 +70,7 @@ class Engine:
         options.intra_op_num_threads = settings.threads
         session = claret.InferenceSession(decoder.onnx, options, device=settings.device)
         self._opening_s = time.perf_counter() - start
-        self._sequence = Sequence(decoder, session, session.run_on_device)
+        self._sequence = OnnxSequence(decoder, session, session.run_on_device)
         self._device = session.device.name
         self._version = claret.__version__
 
@@ -78,13 +82,23 @@ class Engine:
         start = time.perf_counter()
         session = ort.open_session(decoder.onnx, threads)
         self._opening_s = time.perf_counter() - start
-        self._sequence = Sequence(decoder, session, session.run)
+        self._sequence = OnnxSequence(decoder, session, session.run)
         self._device = "CPU"
         self._version = onnxruntime.__version__
+
+    def _open_llama_cpp(self, decoder: Decoder, settings: Settings) -> None:
+        from bench.decoders.llama_cpp import VERSION, LlamaCppSequence
+
+        start = time.perf_counter()
+        longest = settings.contexts[-1] + settings.tokens
+        self._sequence = LlamaCppSequence(decoder, settings.threads, longest)
+        self._opening_s = time.perf_counter() - start
+        self._device = "CPU"
+        self._version = VERSION
 
 
 def save_expected(decoder: Decoder) -> None:
     from bench.common import ort
 
     session = ort.open_session(decoder.onnx)
-    save_tensors(decoder.expected, Sequence(decoder, session, session.run).checked_logits())
+    save_tensors(decoder.expected, OnnxSequence(decoder, session, session.run).checked_logits())

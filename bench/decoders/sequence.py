@@ -1,10 +1,12 @@
 """Feeds tokens to a decoder, and hands its cache from each step to the next."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.common.tensors import Tensors
 from bench.decoders.shapes import Decoder
@@ -16,39 +18,25 @@ CHECKED_PROMPT = 8
 TOKEN_STRIDE = 7919
 
 
-class Sequence:
-    def __init__(self, decoder: Decoder, session: Any, run: Callable[..., list[Any]]) -> None:
-        """`run` is the session's method that leaves the outputs on its device."""
-        shape = decoder.shape
-        self._run = run
-        self._vocabulary = shape.vocabulary
-        self._names = [port.name for port in session.get_inputs()]
-        empty = np.zeros((1, shape.key_heads, 0, shape.head_size), decoder.format.activations)
-        self._empty_cache = [empty] * (2 * shape.layers)
+class Sequence(ABC):
+    def __init__(self, decoder: Decoder) -> None:
+        self.vocabulary = decoder.shape.vocabulary
         self.restart()
 
     def restart(self) -> None:
         self.length = 0
         self.logits: Any = None
-        self._cache = self._empty_cache
 
+    @abstractmethod
     def step(self, count: int) -> float:
         """Appends tokens, and returns the time in ms.
 
         For a single token that includes fetching its logits, as sampling the next one would.
         """
-        end = self.length + count
-        tokens = np.arange(self.length, end, dtype=np.int64) * TOKEN_STRIDE % self._vocabulary
-        mask = np.ones((1, end), np.int64)
-        self.logits = None
-        start = time.perf_counter()
-        feed = dict(zip(self._names, [tokens[None], mask, *self._cache], strict=True))
-        logits, *cache = self._run(None, feed)
-        self.logits = np.asarray(logits) if count == 1 else logits
-        elapsed = time.perf_counter() - start
-        self._cache = cache
-        self.length = end
-        return 1e3 * elapsed
+
+    def next_tokens(self, count: int) -> NDArray[np.int64]:
+        positions = np.arange(self.length, self.length + count, dtype=np.int64)
+        return positions * TOKEN_STRIDE % self.vocabulary
 
     def extend_to(self, length: int) -> None:
         while self.length < length:
@@ -61,3 +49,32 @@ class Sequence:
         prompt = np.asarray(self.logits).astype(np.float32)
         self.step(1)
         return {"prompt": prompt, "token": self.logits.astype(np.float32)}
+
+
+class OnnxSequence(Sequence):
+    def __init__(self, decoder: Decoder, session: Any, run: Callable[..., list[Any]]) -> None:
+        """`run` is the session's method that leaves the outputs on its device."""
+        shape = decoder.shape
+        self._run = run
+        self._names = [port.name for port in session.get_inputs()]
+        empty = np.zeros((1, shape.key_heads, 0, shape.head_size), decoder.format.activations)
+        self._empty_cache = [empty] * (2 * shape.layers)
+        super().__init__(decoder)
+
+    def restart(self) -> None:
+        super().restart()
+        self._cache = self._empty_cache
+
+    def step(self, count: int) -> float:
+        end = self.length + count
+        tokens = self.next_tokens(count)
+        mask = np.ones((1, end), np.int64)
+        self.logits = None
+        start = time.perf_counter()
+        feed = dict(zip(self._names, [tokens[None], mask, *self._cache], strict=True))
+        logits, *cache = self._run(None, feed)
+        self.logits = np.asarray(logits) if count == 1 else logits
+        elapsed = time.perf_counter() - start
+        self._cache = cache
+        self.length = end
+        return 1e3 * elapsed

@@ -94,5 +94,9 @@ class Decoder:
         return self.cache / f"{self.shape_name}-{self.format_name}" / "model.onnx"
 
     @property
+    def gguf(self) -> Path:
+        return self.onnx.with_suffix(".gguf")
+
+    @property
     def expected(self) -> Path:
         return self.onnx.with_name("expected.npz")

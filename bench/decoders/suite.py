@@ -1,6 +1,8 @@
 """Times a prompt of 512 tokens, and single tokens after contexts of several lengths.
 
 It needs onnx, onnxruntime and claret's Python package. Logits are checked against ONNX Runtime's.
+The engine `llama.cpp` needs gguf and llama-cpp-python, and runs the format q4. The engine `memory`
+only reads as many bytes as a token must.
 """
 
 import argparse
@@ -14,18 +16,20 @@ from bench.common.results import Cell
 from bench.common.targets import print_targets
 from bench.common.tensors import load_tensors
 from bench.common.worker import Worker, make_all
+from bench.decoders import memory
 from bench.decoders.engines import PROMPT_LENGTH, Settings
 from bench.decoders.shapes import FORMATS, LONGEST_CONTEXT, SHAPES, Decoder
 from bench.decoders.targets import targets
 
-ENGINES = ("claret", "onnxruntime")
+ENGINES = ("claret", "onnxruntime", "llama.cpp", "memory")
+GGUF_FORMAT = "q4"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shapes", nargs="+", choices=SHAPES, default=["135m"])
     add("--formats", nargs="+", choices=FORMATS, default=["q4"])
-    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--engines", nargs="+", choices=ENGINES, default=["claret", "onnxruntime"])
     add("--contexts", nargs="+", type=shared.count, default=[128, 2048, 8192], metavar="LENGTH")
     add("--tokens", type=shared.count, default=24, help="timed at each context (default: 24)")
     add("--unchecked", action="store_true", help="do not make ONNX Runtime's logits to check by")
@@ -52,7 +56,10 @@ def run(options: argparse.Namespace) -> bool:
     if not options.export_only:
         for decoder in decoders:
             for engine in options.engines:
-                _measure(engine, decoder, settings, recorder)
+                if engine == "memory":
+                    _measure_memory(decoder, settings, recorder)
+                elif engine != "llama.cpp" or decoder.format_name == GGUF_FORMAT:
+                    _measure(engine, decoder, settings, recorder)
         print_targets(targets(), recorder.measured)
     return decoders == wanted and recorder.claret_was_right
 
@@ -62,12 +69,23 @@ def _fill_cache(wanted: list[Decoder], options: argparse.Namespace) -> list[Deco
     unwritten = [it for it in wanted if not it.onnx.exists()]
     make_all("bench.decoders.llama:write", unwritten, options.jobs, lambda it: str(it.onnx))
     written = [it for it in wanted if it.onnx.exists()]
+    if "llama.cpp" in options.engines:
+        unconverted = [
+            it for it in written if it.format_name == GGUF_FORMAT and not it.gguf.exists()
+        ]
+        make_all("bench.decoders.gguf:write", unconverted, options.jobs, lambda it: str(it.gguf))
     if options.unchecked:
         return written
     unrun = [it for it in written if not it.expected.exists()]
     maker = "bench.decoders.engines:save_expected"
     make_all(maker, unrun, options.jobs, lambda it: str(it.expected))
     return [it for it in written if it.expected.exists()]
+
+
+def _measure_memory(decoder: Decoder, settings: Settings, recorder: Recorder) -> None:
+    for context in settings.contexts:
+        timing = memory.time_reading(memory.token_bytes(decoder, context), settings.threads)
+        recorder.add(Cell("decoders", decoder.title, f"Token at {context}"), "memory", timing)
 
 
 def _measure(engine: str, decoder: Decoder, settings: Settings, recorder: Recorder) -> None:

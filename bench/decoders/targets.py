@@ -12,6 +12,8 @@ H100_MS = {
     "1b f16": {"Prompt of 512": 2.6, "Token at 128": 1.05, "Token at 8192": 1.2},
 }
 HOST_TIMES_AS_FAST = 1.25
+# A token that reaches this share of the memory's bandwidth need not lead the peers.
+HOST_BANDWIDTH_SHARE = 0.9
 
 
 def targets() -> Iterator[Target]:
@@ -21,4 +23,6 @@ def targets() -> Iterator[Target]:
     for shape in SHAPES:
         for column in ("Prompt of 512", "Token at 128"):
             cell = Cell("decoders", f"{shape} q4", column)
-            yield Target(HOST, cell, "median_ms", 1 / HOST_TIMES_AS_FAST, "onnxruntime")
+            for peer in ("onnxruntime", "llama.cpp"):
+                yield Target(HOST, cell, "median_ms", 1 / HOST_TIMES_AS_FAST, peer)
+            yield Target(HOST, cell, "median_ms", 1 / HOST_BANDWIDTH_SHARE, "memory")
