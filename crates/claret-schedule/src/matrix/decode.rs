@@ -106,22 +106,42 @@ impl<'k> Record<'k> {
         }
     }
 
-    /// These `elements` as a matrix unit's registers of `A`.
-    pub fn registers(&self, elements: Range<u32>) -> Vec<Value<'k>> {
-        let k = self.codes[0].builder();
+    /// A constant of the scales' type, in both halves of a word.
+    fn constant_pair(&self, value: f64) -> Value<'k> {
+        let bits = both_halves(self.records.blocks.scale_type, value);
+        self.codes[0].builder().constant(Scalar::int(DType::U32, bits))
+    }
+
+    /// As [`Self::number`], in both halves of a word.
+    fn number_pair(&self, number: u32, element: u32) -> Value<'k> {
+        self.codes[0].builder().registers(&[self.number(number, element); 2])[0]
+    }
+
+    /// The codes of `element` and the next less their zero point, which are exact, in one word.
+    pub fn step_pair(&self, element: u32) -> Value<'k> {
         let blocks = self.records.blocks;
         let dtype = blocks.scale_type;
-        let constant = |value: f64| k.constant(Scalar::int(DType::U32, both_halves(dtype, value)));
+        let constant = |value: f64| self.constant_pair(value);
+        let Raised { bits, power } = self.raised(element, dtype);
+        let lowering = match blocks.bias {
+            Bias::ZeroPoint => {
+                self.number_pair(1, element).mul_add_pairs(dtype, constant(-1.0), constant(-power))
+            }
+            _ => constant(-power - f64::from(blocks.zero)),
+        };
+        bits.mul_add_pairs(dtype, constant(1.0), lowering)
+    }
+
+    /// These `elements` as a matrix unit's registers of `A`.
+    pub fn registers(&self, elements: Range<u32>) -> Vec<Value<'k>> {
+        let blocks = self.records.blocks;
         let register = |element: u32| {
-            let number = |number| k.registers(&[self.number(number, element); 2])[0];
-            let Raised { bits, power } = self.raised(element, dtype);
-            let lowering = match blocks.bias {
-                Bias::ZeroPoint => number(1).mul_add_pairs(dtype, constant(-1.0), constant(-power)),
-                _ => constant(-power - f64::from(blocks.zero)),
+            let steps = self.step_pair(element);
+            let offset = match blocks.bias {
+                Bias::Offset => self.number_pair(1, element),
+                _ => self.constant_pair(-0.0),
             };
-            let steps = bits.mul_add_pairs(dtype, constant(1.0), lowering);
-            let offset = if blocks.bias == Bias::Offset { number(1) } else { constant(-0.0) };
-            steps.mul_add_pairs(dtype, number(0), offset)
+            steps.mul_add_pairs(blocks.scale_type, self.number_pair(0, element), offset)
         };
         elements.step_by(2).map(register).collect()
     }

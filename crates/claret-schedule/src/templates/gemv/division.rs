@@ -11,6 +11,8 @@ use crate::task::atom::VECTOR_BYTES;
 
 /// The words that put neighbouring rows of slots in different banks.
 const BANK_PADDING: u32 = 4;
+/// The fewest records in a step that takes about as long to multiply as to read.
+const FEWEST_STAGGERED_RECORDS: u32 = 4;
 
 /// How a product of few rows is divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,6 +68,20 @@ impl<'a> Division<'a> {
         self.turns().min(self.most_steps_ahead)
     }
 
+    /// Whether a step starts reading the next one just after its first record, and not the one after
+    /// that at its end.
+    ///
+    /// Where there are registers for two steps, one counter tracks the loads of both. So a wait for
+    /// either is a wait for all, and only loads that start just after one overlap with arithmetic.
+    /// That halves the bytes in flight, which suits only steps that take long to decode.
+    pub fn is_staggered(&self) -> bool {
+        self.steps_ahead() == 2
+            && self.turns() > 2
+            && self.config.records >= FEWEST_STAGGERED_RECORDS
+            && self.source.unit.is_some()
+            && matches!(self.source.encoding, Encoding::Records(_))
+    }
+
     pub fn slice_terms(&self) -> u32 {
         self.steps * self.config.records * self.source.depth()
     }
@@ -116,9 +132,12 @@ impl<'a> Division<'a> {
 
     /// The most roundings in turn that a sum goes through. A unit may truncate, which counts twice.
     pub fn roundings(&self) -> u64 {
-        let Config { records, slices, .. } = self.config;
+        let Config { rows, records, slices, .. } = self.config;
         let depth = self.source.depth();
         let in_step = match (self.source.unit, self.source.encoding) {
+            (Some(unit), Encoding::Records(own)) if self.source.scales_sums(rows) => {
+                2 * own.blocks.length / unit.depth() + records * depth / own.blocks.length
+            }
             (Some(unit), _) => 2 * records * depth / unit.depth() / CHAINS as u32,
             (None, Encoding::Records(own)) => {
                 own.blocks.length / CHAINS as u32 + records * depth / own.blocks.length

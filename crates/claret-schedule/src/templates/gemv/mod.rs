@@ -237,7 +237,8 @@ impl<'a> Template<'a> for Gemv<'a> {
         let passes = 1.0 + self.contraction.statistics.len() as f64;
         let staging = f64::from(division.staged_vectors()) * STAGED_VECTOR * passes;
         let issuing = groups * (turns * step + slices * staging) * threads / ISSUE_WIDTH;
-        let waiting = groups / resident * (turns / ahead + slices) * machine.memory_latency;
+        let waits = if division.is_staggered() { turns - slices } else { turns / ahead };
+        let waiting = groups / resident * (waits + slices) * machine.memory_latency;
         let loading = groups * turns * step_bytes * threads / machine.core_memory_bytes_per_cycle;
         let times = [issuing, waiting, loading];
         let time =

@@ -1,7 +1,7 @@
 //! A team's sums for one strip of columns, to which it adds one record after another.
 
 use claret_kernel::{Bit, DType, Index, MatrixUnit, Position, Value};
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, iproduct, izip};
 
 use super::weights::{Encoding, Weights};
 use crate::emit::Emitter;
@@ -54,6 +54,10 @@ impl<'e, 'k> Accumulators<'e, 'k> {
     /// Adds the products of a record, which was `loaded`, with the terms at the start of `left`.
     pub fn add(&mut self, loaded: &[Value<'k>], left: &Tile<'k>) {
         match (self.source.unit, self.source.encoding) {
+            (Some(unit), Encoding::Records(records)) if self.source.scales_sums(self.rows) => {
+                let record = Record::new(records, loaded);
+                self.add_blocks_by_unit(unit, &record, records.blocks.length, left);
+            }
             (Some(unit), Encoding::Records(records)) => {
                 let weights =
                     Record::new(records, loaded).registers(0..self.source.layout.elements());
@@ -75,11 +79,52 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         }
     }
 
-    fn add_by_unit(&mut self, unit: MatrixUnit, weights: &[Value<'k>], left: &Tile<'k>) {
+    /// For each atom, the registers of `B` for the terms of one record at the start of `left`.
+    fn unit_terms(&self, unit: MatrixUnit, left: &Tile<'k>) -> Vec<Vec<Value<'k>>> {
         let layout = self.source.left.as_ref().expect("a unit has a layout for it");
-        for (atom, chains) in (0_u32..).zip(self.values.chunks_mut(CHAINS)) {
-            let terms =
-                fragments::load(self.e, &left.from(atom * unit.columns(), 0), layout, self.lane);
+        let load = |first_row| fragments::load(self.e, &left.from(first_row, 0), layout, self.lane);
+        (0..self.rows).step_by(unit.columns() as usize).map(load).collect()
+    }
+
+    /// Sums each block of this `length` from zero, and then scales that.
+    fn add_blocks_by_unit(
+        &mut self,
+        unit: MatrixUnit,
+        record: &Record<'k>,
+        length: u32,
+        left: &Tile<'k>,
+    ) {
+        let layout = &self.source.layout;
+        let instructions = length / unit.depth();
+        let elements = instructions * unit.a.elements();
+        let all_terms = self.unit_terms(unit, left);
+        for block in 0..self.source.depth() / length {
+            let own = block * elements..(block + 1) * elements;
+            let steps = own.clone().step_by(2).map(|it| record.step_pair(it)).collect_vec();
+            let scale = |register: u32| {
+                let row = unit.c.known_position(0, register).row;
+                let element = own.clone().find(|&it| layout.known_position(0, it).row == row);
+                record.scale(element.expect("a work-item has weights in its sums' columns"))
+            };
+            let scales = (0..unit.c.elements()).map(scale).collect_vec();
+            for (terms, chains) in all_terms.iter().zip(self.values.chunks_mut(CHAINS)) {
+                let terms = terms.chunks(unit.b_registers() as usize);
+                let terms = terms.skip((block * instructions) as usize);
+                let mut products = vec![self.e.k.zero(DType::F32); scales.len()];
+                for (a, b) in steps.chunks(unit.a_registers() as usize).zip(terms) {
+                    products = self.e.k.mma(unit, a, b, &products);
+                }
+                let sums = &mut chains[block as usize % CHAINS];
+                for (sum, product, &scale) in izip!(sums, products, &scales) {
+                    *sum = product.mul_add(scale, *sum);
+                }
+            }
+        }
+    }
+
+    fn add_by_unit(&mut self, unit: MatrixUnit, weights: &[Value<'k>], left: &Tile<'k>) {
+        let all_terms = self.unit_terms(unit, left);
+        for (terms, chains) in all_terms.iter().zip(self.values.chunks_mut(CHAINS)) {
             let instructions = weights
                 .chunks(unit.a_registers() as usize)
                 .zip(terms.chunks(unit.b_registers() as usize));

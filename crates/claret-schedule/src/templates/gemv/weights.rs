@@ -2,6 +2,7 @@
 //! over some terms, which a team of work-items reads straight into its registers.
 
 use claret_graph::Tensor;
+use claret_kernel::ir::Bias;
 use claret_kernel::{Bit, DType, Fragment, Index, MatrixUnit, Value};
 use itertools::Itertools;
 
@@ -122,6 +123,26 @@ impl Weights {
             Encoding::Rows(dtype) => self.columns() * self.depth() * dtype.size() as u32,
             Encoding::Records(records) => records.words() * 4,
         }
+    }
+
+    /// Whether the unit takes whole numbers, and each block's sums are scaled afterwards, for so many
+    /// `rows` of the left operand. No weight is then rounded. It takes fewer instructions too, while
+    /// a work-item has no more sums than the block has registers of weights.
+    pub fn scales_sums(&self, rows: u32) -> bool {
+        let (Some(unit), Encoding::Records(Records { blocks, .. })) = (self.unit, self.encoding)
+        else {
+            return false;
+        };
+        let is_same_row = |(a, c): (&Bit, &Bit)| {
+            a == c || !(matches!(a, Bit::Row(_)) || matches!(c, Bit::Row(_)))
+        };
+        let has_own_scales = unit.a.lane.iter().zip(&*unit.c.lane).all(is_same_row);
+        let is_used = |&register: &u32| unit.c.known_position(0, register).column < rows;
+        let sums = (0..unit.c.elements()).filter(is_used).count() as u32;
+        let registers = blocks.length / unit.depth() * unit.a_registers();
+        blocks.bias != Bias::Offset
+            && has_own_scales
+            && sums * rows.div_ceil(unit.columns()) <= registers
     }
 
     /// The type that the left operand is staged as.

@@ -38,6 +38,9 @@ pub(super) struct WorkGroup<'e, 'k> {
     pub groups: Index,
 }
 
+/// A work-item's vectors of each record in a step.
+type Registers<'k> = Vec<Vec<Variable<'k>>>;
+
 /// One step of a slice.
 struct Step {
     /// Which of the group's strips, and which of the results that the epilogue takes together.
@@ -91,9 +94,20 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
     pub fn run(&self) {
         let e = self.e;
         let turns = self.division.outputs().div_ceil(e.threads);
+        let slices = self.division.config.slices;
+        // Weights come first, since they need not wait for the kernel before this one.
+        let mut in_flight = vec![Vec::new(); self.division.steps_ahead() as usize];
+        self.load_first_steps(&0.into(), &mut in_flight);
         // With one output for each work-item, what its stores read is on its way from the start.
         let early = (turns == 1).then(|| self.outputs(&e.thread));
-        e.repeat(self.division.config.slices, |slice| self.multiply(&slice));
+        e.repeat(slices, |slice| {
+            self.multiply(&slice, &mut in_flight);
+            let next = slice + 1;
+            if slices > 1 {
+                e.when_below(&next, slices, || self.load_first_steps(&next, &mut in_flight));
+            }
+            e.k.barrier();
+        });
         match early {
             Some(outputs) => self.store(outputs),
             None => {
@@ -120,7 +134,7 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
     }
 
     /// Starts reading the team's step at `turn` into `registers`, which are declared if there are none.
-    fn load(&self, slice: &Index, turn: &Index, registers: &mut Vec<Vec<Variable<'k>>>) {
+    fn load(&self, slice: &Index, turn: &Index, registers: &mut Registers<'k>) {
         let Division { contraction, source, config, steps, .. } = self.division;
         let step = self.step(turn);
         let record = |record: u32| {
@@ -145,6 +159,12 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
         });
     }
 
+    fn load_first_steps(&self, slice: &Index, in_flight: &mut [Registers<'k>]) {
+        for (turn, registers) in in_flight.iter_mut().enumerate() {
+            self.load(slice, &turn.into(), registers);
+        }
+    }
+
     /// The row of [`Self::slots`] for one `part` of a sum.
     fn slot_row(
         &self,
@@ -160,15 +180,10 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
     }
 
     /// Adds the products over one `slice` of the terms to the slots.
-    fn multiply(&self, slice: &Index) {
+    fn multiply(&self, slice: &Index, in_flight: &mut [Registers<'k>]) {
         let e = self.e;
         let contraction = self.division.contraction;
         let ahead = self.division.steps_ahead();
-        let mut in_flight = vec![Vec::new(); ahead as usize];
-        for (turn, registers) in in_flight.iter_mut().enumerate() {
-            self.load(slice, &turn.into(), registers);
-        }
-
         let size = Index::from(self.division.slice_terms());
         let terms = Span { extent: volume(&contraction.axes.k), origin: slice * &size, size };
         left::stage(e, contraction, &self.point, &self.rows, terms, &self.left);
@@ -176,20 +191,34 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
 
         // Assemblers put loads last in their block, so each set of registers has a block of its own.
         let rounds = self.division.turns().div_ceil(ahead);
+        let is_staggered = self.division.is_staggered();
         e.repeat(rounds, |round| {
-            for (number, registers) in in_flight.iter_mut().enumerate() {
+            for number in 0..in_flight.len() {
                 let turn = &round * ahead + number;
                 let step = self.step(&turn);
-                self.when_exists(&step, || self.multiply_step(slice, &step, registers));
-                if rounds > 1 {
-                    self.load(slice, &(turn + ahead), registers);
+                let registers = in_flight[number].clone();
+                let load_next = || {
+                    if is_staggered {
+                        let others = &mut in_flight[1 - number];
+                        e.k.when(e.holds(&(&turn - 1)), || self.load(slice, &(&turn + 1), others));
+                    }
+                };
+                self.when_exists(&step, || self.multiply_step(slice, &step, &registers, load_next));
+                if rounds > 1 && !is_staggered {
+                    self.load(slice, &(turn + ahead), &mut in_flight[number]);
                 }
             }
         });
-        e.k.barrier();
     }
 
-    fn multiply_step(&self, slice: &Index, step: &Step, registers: &[Vec<Variable<'k>>]) {
+    /// Calls `on_arrival` after the first record, which has waited for all the `registers`.
+    fn multiply_step(
+        &self,
+        slice: &Index,
+        step: &Step,
+        registers: &Registers<'k>,
+        mut on_arrival: impl FnMut(),
+    ) {
         let Division { source, config, .. } = self.division;
         // A unit reads more rows than one, and gets that one again.
         let left =
@@ -201,6 +230,9 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
                 &loaded,
                 &left.from(0, (&step.number * config.records + record) * source.depth()),
             );
+            if record == 0 {
+                on_arrival();
+            }
         }
         self.add_to_slots(slice, step, sums.finish());
     }
@@ -209,12 +241,19 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
         let e = self.e;
         let (round, slot) = step.number.div_mod(&self.division.teams().into());
         let is_in_use = e.holds(&(round + slice - 1));
-        for Sum { position, part, value } in sums {
-            e.when_below(&position.row, self.division.config.rows, || {
-                let row =
-                    self.slot_row(&step.strip, &step.result, slot.clone(), part, &position.row);
-                let place = self.slots.place(e, row, &position.column, 1);
-                place.store(place.masked(is_in_use).load() + value);
+        let total = |Sum { position, part, value }: &Sum<'k>| {
+            let row =
+                self.slot_row(&step.strip, &step.result, slot.clone(), part.clone(), &position.row);
+            let place = self.slots.place(e, row, &position.column, 1);
+            (place, place.masked(is_in_use).load() + *value)
+        };
+        for row in sums.iter().map(|sum| &sum.position.row).unique() {
+            e.when_below(row, self.division.config.rows, || {
+                // The loads come first, since none could pass a store.
+                let in_row = sums.iter().filter(|sum| sum.position.row == *row);
+                for (place, total) in in_row.map(total).collect_vec() {
+                    place.store(total);
+                }
             });
         }
     }
