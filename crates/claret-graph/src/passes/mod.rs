@@ -130,6 +130,9 @@ impl PassSet {
         let limit = |pass| if self.has(pass) { abilities.most_tensors } else { 0 };
         let limits = TensorLimits { inline: limit(Pass::Inline), epilogue: limit(Pass::Epilogue) };
         let mut fused = Fused::new(graph, limits);
+        if self.has(Pass::Quantize) {
+            quantize::finish(&mut fused, abilities.target);
+        }
         check_groups(&fused, "fusion");
         if self.has(Pass::FastMath) {
             fast_math::rewrite(&mut fused, abilities.target);

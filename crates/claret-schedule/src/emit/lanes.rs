@@ -187,12 +187,18 @@ impl<'k> Emitter<'k> {
         value: Value<'k>,
     ) {
         let value = value.cast(buffer.dtype()).splat(lanes.0);
+        self.note_write(buffer, mask, value);
+        self.store(buffer, at, mask, value);
+    }
+
+    fn store(&self, buffer: Buffer<'k>, at: &Index, mask: &Mask, value: Value<'k>) {
+        let lanes = Lanes(value.lanes());
         let whole = || self.place(buffer, &lanes.pick(at, 0), lanes.0).store(value);
         let each_lane = |mask: &Mask| {
             for lane in 0..lanes.0 {
                 let at = lanes.pick(at, lane);
                 let mask = lanes.pick_mask(mask, lane);
-                self.write(Lanes(1), buffer, &at, &mask, value.lane(lane));
+                self.store(buffer, &at, &mask, value.lane(lane));
             }
         };
         if lanes.agree_on(mask) {

@@ -6,6 +6,7 @@
 
 mod interior;
 mod lanes;
+mod ranges;
 mod values;
 
 use std::cell::RefCell;
@@ -49,6 +50,7 @@ pub(crate) struct Emitter<'k> {
     locals: RefCell<Vec<Value<'k>>>,
     params: RefCell<Vec<(Param, Value<'k>)>>,
     conditions: RefCell<interior::Conditions>,
+    watches: RefCell<Vec<ranges::Watch<'k>>>,
 }
 
 impl<'k> Emitter<'k> {
@@ -74,6 +76,7 @@ impl<'k> Emitter<'k> {
             locals: RefCell::default(),
             params: RefCell::default(),
             conditions: RefCell::default(),
+            watches: RefCell::default(),
         };
         Self { thread: emitter.bind(k.local_id(0), threads), ..emitter }
     }

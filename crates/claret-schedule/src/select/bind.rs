@@ -21,6 +21,7 @@ use crate::module::memory::Slot;
 use crate::task::KeyRange;
 use crate::task::atom::Atom;
 use crate::task::packing::Packing;
+use crate::task::range::Range;
 use crate::task::records::Records;
 use crate::task::sizes::Sizes;
 use crate::task::{Accuracy, AttentionWork, Contraction, Operand, Right, Route, Task, Work};
@@ -161,8 +162,12 @@ impl Binder<'_> {
 
     /// Adds an invocation of `work` on the operands that have been bound.
     fn invoke(&mut self, job: &Job, work: Work, schedule: Schedule, when: Vec<When>) {
+        let scalars = job.scalars.iter().map(|store| self.store(store)).collect();
+        let range =
+            |range: &Range| Range { of: self.tensor(range.of), keys: self.written(range.keys) };
+        let ranges = job.ranges.iter().map(range).collect();
         let (sources, operands) = self.operands.drain(..).unzip();
-        let task = Task { work, operands, schedule };
+        let task = Task { work, scalars, ranges, operands, schedule };
         let tasks = &mut self.bindings.tasks;
         let task = *self.task_numbers.entry(fingerprint(&task)).or_insert_with(|| {
             tasks.push(task);
@@ -323,13 +328,19 @@ impl Binder<'_> {
     }
 
     fn stores(&mut self, group: &Group) -> Vec<Store> {
-        let store = |Store { tensor, coords, value }: &Store| {
-            let value = self.expr(value);
-            let tensor = self.tensor(*tensor);
-            self.operands[tensor.index()].1.written = true;
-            Store { tensor, coords: coords.clone(), value }
-        };
-        group.stores.iter().map(store).collect()
+        group.stores.iter().map(|store| self.store(store)).collect()
+    }
+
+    fn store(&mut self, Store { tensor, coords, value }: &Store) -> Store {
+        let value = self.expr(value);
+        Store { tensor: self.written(*tensor), coords: coords.clone(), value }
+    }
+
+    /// The number of an operand that the task writes.
+    fn written(&mut self, tensor: Tensor) -> Tensor {
+        let operand = self.tensor(tensor);
+        self.operands[operand.index()].1.written = true;
+        operand
     }
 
     /// `expr` in terms of the task's operands.

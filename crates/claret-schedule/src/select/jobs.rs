@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use claret_graph::fuse::Group;
+use claret_graph::fuse::{Group, Store};
 use claret_graph::{Expr, Graph, Tensor};
 use claret_kernel::{BinaryOp, DType, Index, Narrow, Var};
 
 use super::halves::round_results;
 use super::siblings::Storage;
 use crate::module::TensorType;
+use crate::task::range::Range;
 use crate::task::sizes::Sizes;
 use crate::task::{KeyRange, Route};
 
@@ -53,6 +54,10 @@ pub(super) struct Job {
     /// The axis along which its sum is dealt out among work-groups, if it is.
     pub piece: Option<Var>,
     pub key_range: KeyRange,
+    /// Stores of single elements, which it makes beside its own work.
+    pub scalars: Vec<Store>,
+    /// The ranges that it takes of the tensors that it stores.
+    pub ranges: Vec<Range>,
     pub when: Vec<When>,
 }
 
@@ -69,8 +74,22 @@ impl Job {
             is_rounded,
             piece: None,
             key_range: KeyRange::default(),
+            scalars: Vec::new(),
+            ranges: Vec::new(),
             when: Vec::new(),
         }
+    }
+
+    /// Whether one of its groups has a store to `tensor`.
+    pub fn stores(&self, tensor: Tensor) -> bool {
+        self.groups.iter().flat_map(|group| &group.stores).any(|store| store.tensor == tensor)
+    }
+
+    /// No fewer than the tensors that it reads and writes.
+    pub fn tensors(&self) -> usize {
+        let own = self.groups.iter().map(|group| group.sources().len() + group.stores.len());
+        let beside = self.scalars.iter().map(|store| store.value.reads().len() + 1);
+        own.chain(beside).sum::<usize>() + self.ranges.len()
     }
 }
 

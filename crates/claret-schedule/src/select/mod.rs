@@ -12,6 +12,7 @@ mod norms;
 mod obstacles;
 pub(crate) mod plan;
 pub(crate) mod program;
+mod ranges;
 pub(crate) mod recipes;
 mod records;
 mod routing;
@@ -19,6 +20,7 @@ mod siblings;
 mod split;
 #[cfg(test)]
 mod tests;
+mod unfold;
 mod unpack;
 mod variant;
 mod watchdog;

@@ -12,7 +12,7 @@ use super::siblings::left_side;
 use crate::templates::gemv;
 
 /// The position of `axes`, counted row-major.
-fn position(axes: &[Var]) -> Index {
+pub(super) fn position(axes: &[Var]) -> Index {
     flatten(&axes.iter().map(Index::from).collect_vec(), &extents(axes))
 }
 

@@ -12,9 +12,11 @@ use super::bind::{Bindings, Invocation, Source, bind};
 use super::images::Images;
 use super::jobs::Scratch;
 use super::norms::fold_norms;
+use super::ranges::RangeFolder;
 use super::recipes::Recipes;
 use super::siblings::jobs;
 use super::split::Splitter;
+use super::unfold::Unfolder;
 use super::weights::Weight;
 use crate::module::memory::Slot;
 use crate::module::{Limits, Module, TensorType, Variant, WeightType};
@@ -104,8 +106,13 @@ impl Program {
         let graph = &fused.graph;
 
         let mut scratch = Scratch::new(graph);
-        let mut splitter = Splitter { scratch: &mut scratch, target };
+        let precision = settings.precision;
         let jobs = fold_norms(&fused, jobs(&fused, target, most_tensors), target);
+        let jobs =
+            RangeFolder { fused: &fused, scratch: &mut scratch, target, most_tensors }.fold(jobs);
+        let jobs =
+            Unfolder { fused: &fused, scratch: &mut scratch, target, precision }.unfold(jobs);
+        let mut splitter = Splitter { scratch: &mut scratch, target };
         let prepared = jobs.into_iter().map(super::attention::prepare);
         let jobs: Vec<_> = prepared.flat_map(|job| splitter.split(job)).collect();
         let bindings = bind(&fused, &jobs, scratch, target, settings.precision);

@@ -110,10 +110,6 @@ fn joined_stores(
     Some(kept.chain(second.stores.iter().map(joined)).collect())
 }
 
-fn tensors(group: &Group) -> usize {
-    group.sources().len() + group.stores.len()
-}
-
 struct Merger<'a> {
     fused: &'a Fused,
     target: &'a Target,
@@ -143,7 +139,7 @@ impl Merger<'_> {
             return None;
         };
         let is_alike = terms == other_terms && rows.axes == others.axes && rows.over == others.over;
-        if !is_alike || tensors(first) + tensors(second) > self.most_tensors {
+        if !is_alike || job.tensors() + next.tensors() > self.most_tensors {
             return None;
         }
         let reductions = [&rows.reductions[..], &others.reductions].concat();
@@ -161,11 +157,10 @@ impl Merger<'_> {
         let group = &next.groups[0];
         let is_alike =
             left_side(&job.groups[0])? == left_side(group)? && job.storage? == next.storage?;
-        let all_tensors: usize = job.groups.iter().chain([group]).map(tensors).sum();
         if !is_alike
             || job.route != next.route
             || job.results > 1
-            || all_tensors > self.most_tensors
+            || job.tensors() + next.tensors() > self.most_tensors
         {
             return None;
         }

@@ -73,7 +73,7 @@ fn with_results(expr: &Expr, results: &[Expr]) -> Expr {
     })
 }
 
-fn stores_with_results(stores: &[Store], results: &[Expr]) -> Vec<Store> {
+pub(super) fn stores_with_results(stores: &[Store], results: &[Expr]) -> Vec<Store> {
     let store =
         |store: &Store| Store { value: with_results(&store.value, results), ..store.clone() };
     stores.iter().map(store).collect()
@@ -85,7 +85,7 @@ fn rows_job(whole: &Group, rows: Rows, stores: Vec<Store>) -> Job {
 }
 
 /// Those of `axes` whose extent is not 1.
-fn proper(axes: impl IntoIterator<Item = Var>) -> Vec<Var> {
+pub(super) fn proper(axes: impl IntoIterator<Item = Var>) -> Vec<Var> {
     axes.into_iter().filter(|axis| !axis.extent().is(1)).collect()
 }
 
@@ -96,7 +96,20 @@ fn attention_mean(attention: &Attention, sums: &Expr, largest: &Expr, total: &Ex
 
 impl Splitter<'_> {
     /// The jobs that do the work of `job` at any sizes.
-    pub fn split(&mut self, job: Job) -> Vec<Job> {
+    pub fn split(&mut self, mut job: Job) -> Vec<Job> {
+        let when = std::mem::take(&mut job.when);
+        let scalars = std::mem::take(&mut job.scalars);
+        let ranges = std::mem::take(&mut job.ranges);
+        let inherit = |part: Job| Job {
+            when: [&when[..], &part.when].concat(),
+            scalars: scalars.clone(),
+            ranges: ranges.iter().copied().filter(|range| part.stores(range.of)).collect(),
+            ..part
+        };
+        self.parts(job).into_iter().map(inherit).collect()
+    }
+
+    fn parts(&mut self, job: Job) -> Vec<Job> {
         match job.groups[0].anchor.clone() {
             Anchor::Rows(rows) => self.split_rows(job, &rows, 0),
             Anchor::Contract { axes, a, .. } if a.dtype().is_float() && job.results == 1 => {

@@ -7,6 +7,7 @@ pub(crate) mod atom;
 mod describe;
 pub(crate) mod packing;
 pub(crate) mod point;
+pub(crate) mod range;
 pub(crate) mod records;
 pub(crate) mod sizes;
 
@@ -19,6 +20,7 @@ use itertools::Itertools;
 
 use self::atom::Atom;
 use self::packing::Packing;
+use self::range::Range;
 use self::records::Records;
 
 /// A tensor as it is stored.
@@ -188,6 +190,9 @@ pub(crate) enum Work {
 #[derive(Clone, Debug, Hash)]
 pub(crate) struct Task {
     pub work: Work,
+    /// Stores of single elements, which one work-item makes beside the work.
+    pub scalars: Vec<Store>,
+    pub ranges: Vec<Range>,
     /// `Tensor(i)` in the work is entry `i`.
     pub operands: Vec<Operand>,
     pub schedule: Schedule,
@@ -218,7 +223,7 @@ impl Task {
             Work::Attention(work) => work.attention.exprs().into(),
             Work::Custom(_) => vec![],
         };
-        let stored = self.stores().into_iter().map(|store| &store.value);
+        let stored = self.stores().into_iter().chain(&self.scalars).map(|store| &store.value);
         let pick = self.route().map(|route| &route.pick);
         Expr::parts_of(anchored.into_iter().chain(stored).chain(pick))
     }

@@ -14,6 +14,7 @@ pub(crate) mod routines;
 mod rows;
 mod scan;
 mod scatter;
+mod side_work;
 mod sort;
 mod template;
 #[cfg(test)]

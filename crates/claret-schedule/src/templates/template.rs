@@ -6,6 +6,7 @@ use claret_graph::Schedule;
 use claret_kernel::{Builder, DType, DeviceClass, Index, Kernel, MatrixUnit, Target, fingerprint};
 use itertools::Itertools;
 
+use super::side_work::{store_scalars, with_ranges};
 use crate::emit::{Emitter, Summation};
 use crate::module::{Param, Streamed};
 use crate::task::Task;
@@ -103,7 +104,9 @@ pub(super) trait Template<'a>: Sized {
         let threads = self.threads(config);
         let k = Builder::new(task.name(), [threads, 1, 1]);
         let e = Emitter::new(&k, task, target, threads, index_type, summation);
-        let groups = self.generate(&e, config);
+        let mut groups = Index::from(0);
+        with_ranges(&e, || groups = self.generate(&e, config));
+        store_scalars(&e);
         Generated {
             streamed: self.streamed(task),
             ..Generated::new(k.finish().into(), e.params(), groups)

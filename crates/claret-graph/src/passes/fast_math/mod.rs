@@ -14,7 +14,7 @@ pub(super) fn rewrite(fused: &mut Fused, target: &Target) {
         for expr in group.exprs_mut() {
             *expr = cheaper(expr, target);
             if sums_bytes {
-                *expr = requantize::cheaper(expr);
+                *expr = requantize::cheaper(expr, target);
             }
         }
     }

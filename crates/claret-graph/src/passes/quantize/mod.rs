@@ -8,12 +8,14 @@ mod bytes;
 mod codes;
 mod float8;
 mod floats;
+mod pooling;
 mod small;
 mod unsigned;
 
-use claret_kernel::{BinaryOp, DType, Index, Target};
+use claret_kernel::{BinaryOp, DType, DeviceClass, Index, Target};
 
 use self::codes::Coded;
+use crate::fuse::Fused;
 use crate::{Axes, Expr, Graph, Kind, Node, Op};
 
 /// A sum of products of two quantised operands, which is worth a contraction.
@@ -43,6 +45,15 @@ impl<'a> Product<'a> {
     /// The largest size of one term, before any scale.
     fn largest_term(&self) -> i64 {
         self.a.magnitude * self.b.magnitude
+    }
+}
+
+/// The part of the pass that needs to see what is stored of a result, and so follows fusion.
+pub(super) fn finish(fused: &mut Fused, target: &Target) {
+    if target.class != DeviceClass::Cpu {
+        for group in &mut fused.groups {
+            pooling::pool_codes(group);
+        }
     }
 }
 

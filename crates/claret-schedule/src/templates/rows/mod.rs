@@ -68,6 +68,12 @@ const MOST_UNROLLED_ALONG: u64 = 8;
 const MOST_UNROLLED_ACROSS: u64 = 25;
 /// The registers to allow for each lane of such a step: its operands, and a share of all else.
 const STEP_REGISTERS_PER_LANE: u32 = 4;
+/// The most that a GPU's work-item moves with one instruction.
+const ACCESS_BYTES: u32 = 16;
+/// In a longer vector, neighbouring work-items' accesses are too far apart to coalesce.
+const MOST_VECTOR_BYTES: u32 = 32;
+/// With fewer, a launch takes as long as one work-item does, so shorter vectors are faster.
+const LEAST_VECTORS_PER_CORE: u64 = 1024;
 
 impl<'a> RowPasses<'a> {
     /// The walk from row to row, and the one along a row.
@@ -80,6 +86,27 @@ impl<'a> RowPasses<'a> {
 
     fn is_on_cpu(&self) -> bool {
         self.target.class == DeviceClass::Cpu
+    }
+
+    /// The widest vectors. Halves and bytes take more lanes to fill an access, if there are enough of
+    /// them to fill the device even so.
+    fn most_lanes(&self, sizes: &Sizes<'_>, along: bool) -> u32 {
+        let usual = self.target.vector_lanes;
+        let has_room = self.target.class == DeviceClass::Discrete
+            && self.target.item_registers.is_none()
+            && !self.target.prefers_images
+            && self.task.schedule.vector_width.is_none();
+        let streamed = self.task.operands.iter().filter(|it| !it.count().is_below(ACCESS_BYTES));
+        let bytes = streamed.map(|operand| operand.dtype.size() as u32).minmax().into_option();
+        let Some((narrowest, widest)) = bytes.filter(|_| has_room) else { return usual };
+        let wide = (ACCESS_BYTES / narrowest).min(MOST_VECTOR_BYTES / widest);
+        if wide <= usual {
+            return usual;
+        }
+        let row = if along { sizes.volume(&self.rows.over) } else { 1 };
+        let vectors = sizes.volume(&self.rows.axes).saturating_mul(row) / u64::from(wide);
+        let is_enough = vectors >= LEAST_VECTORS_PER_CORE * u64::from(self.target.compute_units);
+        if is_enough { wide } else { usual }
     }
 
     fn cpu_configs(&self, problem: &Problem) -> Vec<Config> {
@@ -174,7 +201,7 @@ impl<'a> Template<'a> for RowPasses<'a> {
             rows.contiguous && (!is_short || rows.axes.is_empty() || sizes.volume(&rows.over) > 64);
         let (across, row) = self.walks(1, along);
         let length = volume(if along { row.inner } else { across.inner });
-        let mut widths = Lanes::up_to(self.target.vector_lanes);
+        let mut widths = Lanes::up_to(self.most_lanes(sizes, along));
         let Lanes(lanes) =
             widths.find(|it| it.serves(&length, self.is_on_cpu())).expect("one lane serves");
         let (across, row) = self.walks(lanes, along);
