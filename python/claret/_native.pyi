@@ -93,7 +93,8 @@ class Session:
     def stats(self) -> dict[str, int]: ...
     def run(
         self,
-        inputs: list[tuple[str, Input | list[Input] | None]],
+        names: list[str],
+        values: list[Input | list[Input] | None],
         outputs: list[str] | None,
         on_device: bool,
         cancellation: Cancellation | None,

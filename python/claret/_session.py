@@ -11,6 +11,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _dtypes, _native
 from ._binding import IOBinding
 from ._devices import choose
@@ -327,6 +329,15 @@ class InferenceSession:
                 raise InvalidArgument(f"there is no output {name!r}; the model gives {known}")
         return list(dict.fromkeys(names))
 
+    def _lend_input(self, name: str, value: Any) -> Any:
+        try:
+            if type(value) is np.ndarray:
+                return lend(value)
+            return _lend_value(value, *self._input_types.get(name, ()))
+        except InvalidArgument as error:
+            known = _listed(self.get_inputs())
+            raise InvalidArgument(f"input {name!r}: {error}; the model expects {known}") from None
+
     def _run(
         self,
         names: Sequence[str] | None,
@@ -340,25 +351,18 @@ class InferenceSession:
         wanted = None
         if cancellation is not None or trace is not None or names != self._output_names:
             wanted = self._distinct(names)
-        inputs: list[tuple[str, Any]] = []
-        for name, value in feed.items():
-            if type(value) is Tensor:
-                inputs.append((name, value._native))
-                continue
-            try:
-                inputs.append((name, _lend_value(value, *self._input_types.get(name, ()))))
-            except InvalidArgument as error:
-                known = _listed(self.get_inputs())
-                raise InvalidArgument(
-                    f"input {name!r}: {error}; the model expects {known}"
-                ) from None
+        values = [
+            value._native if type(value) is Tensor else self._lend_input(name, value)
+            for name, value in feed.items()
+        ]
+        request = list(feed), values, wanted, on_device, cancellation, trace
         try:
             try:
-                outputs = self._native.run(inputs, wanted, on_device, cancellation, trace)
+                outputs = self._native.run(*request)
             except Forked:
                 # The built-in device can start again in this process. A driver raises once more.
                 self._open()
-                outputs = self._native.run(inputs, wanted, on_device, cancellation, trace)
+                outputs = self._native.run(*request)
         except InvalidModel as error:
             raise RuntimeException(*error.args) from None
         if wanted is None or len(wanted) == len(names):

@@ -33,13 +33,14 @@ class Tensor:
     @classmethod
     def _wrap_all(cls, values: list[Any], device: Device) -> list[Any]:
         """Wraps each tensor, those in sequences too. A decoder has scores, so none takes a call."""
+        new, native = object.__new__, _native.Tensor
         for position, value in enumerate(values):
-            if type(value) is list:
-                cls._wrap_all(value, device)
-            elif value is not None:
-                values[position] = tensor = object.__new__(cls)
+            if type(value) is native:
+                values[position] = tensor = new(cls)
                 tensor._native = value
                 tensor._device = device
+            elif value is not None:
+                cls._wrap_all(value, device)
         return values
 
     @property
@@ -84,7 +85,7 @@ def lend(value: Any, declared: str | None = None) -> "_native.Input":
         raise InvalidArgument(f"claret has no type for an array of {value.dtype}")
     if not value.dtype.isnative:
         value = value.astype(value.dtype.newbyteorder("="), order="C")
-    return dtype, value.shape, value.ravel().view(np.uint8)
+    return dtype, value.shape, value.ravel()
 
 
 def _to_array(value: Any, declared: str | None) -> NDArray[Any]:

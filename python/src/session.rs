@@ -1,13 +1,15 @@
 //! Compiling and running a model.
 
-use std::collections::{BTreeMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use claret::{Argument, Bindings, Destination, Dim, Port, SessionOptions, Target, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyList;
+use rustc_hash::{FxHashSet, FxHasher};
 
 use crate::device::Device;
 use crate::error::{InvalidArgument, detached};
@@ -25,7 +27,7 @@ const WARM_SHAPES: usize = 4096;
 pub struct Session {
     session: Arc<claret::Session>,
     /// Digests of the requests that have run. Any others may have to wait for a compiler.
-    warm: Mutex<HashSet<u64>>,
+    warm: Mutex<FxHashSet<u64>>,
 }
 
 /// A port's name, element type and shape, and whether it is a sequence, and optional.
@@ -87,7 +89,7 @@ struct Request {
 impl Request {
     /// A digest of what settles which kernels it needs.
     fn digest(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = FxHasher::default();
         for (_, input) in &self.inputs {
             input.hash_shapes(&mut hasher);
         }
@@ -98,14 +100,21 @@ impl Request {
     }
 
     fn arguments(&self) -> claret::Result<Vec<(&str, Argument<'_>)>> {
-        self.inputs.iter().map(|(name, given)| Ok((&**name, given.argument()?))).collect()
+        let mut arguments = Vec::with_capacity(self.inputs.len());
+        for (name, given) in &self.inputs {
+            arguments.push((&**name, given.argument()?));
+        }
+        Ok(arguments)
     }
 
-    fn is_prepared(&self, session: &claret::Session) -> claret::Result<bool> {
+    /// As [`Self::run`], unless that may have to compile.
+    fn try_run(&self, session: &claret::Session) -> claret::Result<Option<Vec<Value>>> {
         let arguments = self.arguments()?;
         match &self.outputs {
-            Some(names) => session.is_prepared(arguments, names),
-            None => session.is_prepared(arguments, session.outputs().iter().map(|port| &port.name)),
+            None if self.on_device => session.try_run_values_on_device(arguments),
+            None => session.try_run_values(arguments),
+            Some(names) if session.is_prepared(arguments, names)? => self.run(session).map(Some),
+            Some(_) => Ok(None),
         }
     }
 
@@ -203,24 +212,32 @@ impl Session {
         self.session.overridable_initializers().iter().map(|port| declare(py, port)).collect()
     }
 
-    /// Gives the named `outputs`, or else all of them in the model's order.
+    /// Gives the named `outputs`, or else all of them in the model's order, for inputs with these
+    /// `names` and `values`.
     fn run(
         &self,
-        py: Python<'_>,
-        inputs: Vec<(PyBackedStr, Given)>,
+        names: Bound<'_, PyList>,
+        values: Bound<'_, PyList>,
         outputs: Option<Vec<PyBackedStr>>,
         on_device: bool,
         cancellation: Option<Bound<'_, Cancellation>>,
         trace: Option<Bound<'_, Trace>>,
     ) -> PyResult<Vec<Py<PyAny>>> {
+        let py = names.py();
+        let mut inputs = Vec::with_capacity(names.len());
+        for (name, value) in names.iter().zip(values) {
+            inputs.push((name.extract()?, value.extract()?));
+        }
         let cancellation = cancellation.map(|it| it.get().0.clone());
         let trace = trace.map(|it| it.get().0.clone());
         let request = Request { inputs, outputs, on_device, cancellation, trace };
         let digest = request.digest();
         // Changing threads takes longer than a small model's run, so only one that may compile does.
         let is_warm = self.warm().contains(&digest);
-        let outputs = if is_warm || detached(py, || request.is_prepared(&self.session))? {
+        let outputs = if is_warm {
             detached(py, || request.run(&self.session))?
+        } else if let Some(outputs) = detached(py, || request.try_run(&self.session))? {
+            outputs
         } else {
             let session = self.session.clone();
             interruptible(py, move || request.run(&session))?
@@ -252,7 +269,7 @@ impl Session {
 }
 
 impl Session {
-    fn warm(&self) -> MutexGuard<'_, HashSet<u64>> {
+    fn warm(&self) -> MutexGuard<'_, FxHashSet<u64>> {
         self.warm.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -24,7 +24,7 @@ pub fn dtype_named(name: &str) -> PyResult<DType> {
 
 /// A tensor that a run can read.
 pub enum Input {
-    Tensor(claret::Tensor),
+    Tensor(Py<Tensor>),
     Array(DType, Vec<usize>, Lent),
 }
 
@@ -33,7 +33,7 @@ impl FromPyObject<'_, '_> for Input {
 
     fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         if let Ok(tensor) = value.cast::<Tensor>() {
-            return Ok(Self::Tensor(tensor.get().0.clone()));
+            return Ok(Self::Tensor(tensor.to_owned().unbind()));
         }
         let (dtype, shape, bytes): (Bound<'_, PyAny>, _, _) = value.extract()?;
         Ok(Self::Array(dtype_named(dtype.extract()?)?, shape, bytes))
@@ -43,14 +43,14 @@ impl FromPyObject<'_, '_> for Input {
 impl Input {
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::Tensor(tensor) => tensor.shape(),
+            Self::Tensor(tensor) => tensor.get().0.shape(),
             Self::Array(_, shape, _) => shape,
         }
     }
 
     pub fn view(&self) -> claret::Result<TensorView<'_>> {
         match self {
-            Self::Tensor(tensor) => Ok(tensor.into()),
+            Self::Tensor(tensor) => Ok((&tensor.get().0).into()),
             Self::Array(dtype, shape, buffer) => {
                 TensorView::from_bytes(*dtype, shape, buffer.bytes())
             }
@@ -59,7 +59,7 @@ impl Input {
 
     pub fn to_tensor(&self) -> claret::Result<claret::Tensor> {
         match self {
-            Self::Tensor(tensor) => Ok(tensor.clone()),
+            Self::Tensor(tensor) => Ok(tensor.get().0.clone()),
             Self::Array(dtype, shape, buffer) => {
                 claret::Tensor::from_bytes(*dtype, shape.clone(), buffer.bytes())
             }

@@ -17,7 +17,9 @@ mod testing;
 
 pub use error::Error;
 pub use module::memory::{Image, Slot};
-pub use module::{Launch, Module, Sizing, Streamed, TensorType, Variant, WeightType};
+pub use module::{
+    Launch, Module, SizedTypes, Sizing, Streamed, TensorType, TensorTypes, Variant, WeightType,
+};
 pub use precision::Precision;
 pub use select::plan::{Plan, Step};
 pub use select::program::{Chooser, Program, Settings};

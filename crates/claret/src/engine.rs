@@ -8,7 +8,7 @@ use itertools::Itertools;
 use lru::LruCache;
 
 use crate::compile::prepare::{self, Ranges};
-use crate::compile::{Compiler, Part, Source};
+use crate::compile::{Compiler, Part, Selected, Source};
 use crate::parallel::{beside, lock, lock_unless_orphaned};
 use crate::runtime::rng::RngState;
 use crate::runtime::stages::{Demand, Outcome, Run};
@@ -169,12 +169,35 @@ impl Engine {
         demand: Demand<'_>,
     ) -> Result<Outcome> {
         let (part, inputs) = self.part(inputs, wanted);
-        let outcome = self.attempt(part.as_ref(), |compiler, runtime| {
-            let mut runner = runtime.runner()?;
-            Run::new(compiler, &mut *runner, &self.rng, demand, &*self.options.interrupt)
-                .anticipating_on(runtime)
-                .model(&inputs)
-        })?;
+        self.attempt(part.as_ref(), |compiler, runtime| {
+            self.run_on(compiler, runtime, demand, |run| run.model(&inputs))
+        })
+    }
+
+    /// As [`Self::run`] for all the outputs, but only if the run [is prepared](Self::is_prepared).
+    pub fn run_if_prepared(
+        &self,
+        inputs: &[Argument<'_>],
+        demand: Demand<'_>,
+    ) -> Result<Option<Outcome>> {
+        let (part, inputs) = self.part(inputs, None);
+        self.attempt(part.as_ref(), |compiler, runtime| {
+            let Some(first) = select_prepared(compiler, runtime, &inputs)? else { return Ok(None) };
+            self.run_on(compiler, runtime, demand, |run| run.model_from(first, &inputs)).map(Some)
+        })
+    }
+
+    /// Gives a new run to `start`, and notes what it used.
+    fn run_on(
+        &self,
+        compiler: &Compiler,
+        runtime: &dyn Runtime,
+        demand: Demand<'_>,
+        start: impl FnOnce(Run<'_>) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let mut runner = runtime.runner()?;
+        let run = Run::new(compiler, &mut *runner, &self.rng, demand, &*self.options.interrupt);
+        let outcome = start(run.anticipating_on(runtime))?;
         lock(&self.state).latest = outcome.used;
         Ok(outcome)
     }
@@ -195,15 +218,7 @@ impl Engine {
     pub fn is_prepared(&self, inputs: &[Argument<'_>], wanted: Option<&[usize]>) -> Result<bool> {
         let (part, inputs) = self.part(inputs, wanted);
         self.attempt(part.as_ref(), |compiler, runtime| {
-            let selection = compiler.select_cached(&inputs)?;
-            let mut selection = selection.filter(|it| it.compiled.exit.next.is_none());
-            if inputs
-                .iter()
-                .any(|input| matches!(input, Argument::Tensor(view) if view.as_prefix().is_some()))
-            {
-                selection = selection.and_then(|it| it.known_growing());
-            }
-            Ok(selection.is_some_and(|it| runtime.has_loaded(&it)))
+            Ok(select_prepared(compiler, runtime, &inputs)?.is_some())
         })
     }
 
@@ -220,4 +235,22 @@ impl Engine {
             ..state.latest
         }
     }
+}
+
+/// The program for a run on `inputs`, if that is one stage whose kernels have been built.
+fn select_prepared<'a>(
+    compiler: &Compiler,
+    runtime: &dyn Runtime,
+    inputs: &[Argument<'a>],
+) -> Result<Option<Selected<'a>>> {
+    let is_prepared = |(selection, views): &Selected<'_>| {
+        if selection.compiled.exit.next.is_some() {
+            false
+        } else if views.iter().any(|view| view.as_prefix().is_some()) {
+            selection.known_growing().is_some_and(|growing| runtime.has_loaded(&growing))
+        } else {
+            runtime.has_loaded(selection)
+        }
+    };
+    Ok(compiler.select_cached(inputs)?.filter(is_prepared))
 }

@@ -162,11 +162,17 @@ pub(crate) fn arrange_values<'a>(
 ) -> Result<Vec<Argument<'a>>> {
     let refuse = |problem| Error::Input { problem, expected: ports.into() };
     let mut arranged = vec![None; ports.len()];
+    // Inputs usually come in the model's order.
+    let mut expected = 0;
     for (name, input) in inputs {
         let name = name.as_ref();
         let input = input.into();
-        let found = ports.iter().chain(overridable).find_position(|port| port.name == name);
+        let found = match ports.get(expected) {
+            Some(port) if port.name == name => Some((expected, port)),
+            _ => ports.iter().chain(overridable).find_position(|port| port.name == name),
+        };
         let (at, port) = found.ok_or_else(|| refuse(format!("there is no input {name:?}")))?;
+        expected = at + 1;
         let is_initializer = at >= ports.len();
         if is_initializer && matches!(input, Argument::Absent) {
             continue;

@@ -103,6 +103,23 @@ impl Session {
         Ok(self.run_all(&self.arrange(inputs)?, Place::Device)?.values)
     }
 
+    /// As [`Self::run_values`], but gives `None` and does nothing unless the run
+    /// [is prepared](Self::is_prepared). It is quicker than asking first.
+    pub fn try_run_values<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
+    ) -> Result<Option<Vec<Value>>> {
+        self.try_run_all(&self.arrange(inputs)?, Place::Host)
+    }
+
+    /// As [`Self::try_run_values`], but the outputs stay on the device.
+    pub fn try_run_values_on_device<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument<'a>>)>,
+    ) -> Result<Option<Vec<Value>>> {
+        self.try_run_all(&self.arrange(inputs)?, Place::Device)
+    }
+
     /// Runs as much of the model as the outputs in `bindings` need, and gives those in the order that
     /// they were bound. One that was written into a given tensor is [`Value::Absent`].
     ///
@@ -238,6 +255,11 @@ impl Session {
     /// Runs for all the outputs, which go to one `place`.
     pub(crate) fn run_all(&self, inputs: &[Argument<'_>], place: Place<'_>) -> Result<Outcome> {
         self.engine.run(inputs, None, Demand::new(&vec![place; self.outputs.len()]))
+    }
+
+    fn try_run_all(&self, inputs: &[Argument<'_>], place: Place<'_>) -> Result<Option<Vec<Value>>> {
+        let places = vec![place; self.outputs.len()];
+        Ok(self.engine.run_if_prepared(inputs, Demand::new(&places))?.map(|outcome| outcome.values))
     }
 
     /// Runs into `outputs`, which nothing else can see meanwhile.

@@ -1,6 +1,6 @@
 //! The buffers of a run, and their sizes at any dimensions.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use claret_kernel::{DType, Index};
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,50 @@ impl TensorType {
     }
 }
 
+/// The types of several tensors. A decoder's caches all have one, so each distinct one is kept once.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TensorTypes {
+    distinct: Vec<TensorType>,
+    /// For each tensor, the position of its type.
+    positions: Arc<[usize]>,
+}
+
+/// What [`TensorTypes`] come to at some dimensions.
+#[derive(Clone, Debug, Default)]
+pub struct SizedTypes {
+    distinct: Vec<(DType, Vec<usize>)>,
+    positions: Arc<[usize]>,
+}
+
+impl FromIterator<TensorType> for TensorTypes {
+    fn from_iter<I: IntoIterator<Item = TensorType>>(types: I) -> Self {
+        let mut distinct = Vec::new();
+        let position = |tensor: TensorType| {
+            distinct.iter().position(|known| *known == tensor).unwrap_or_else(|| {
+                distinct.push(tensor);
+                distinct.len() - 1
+            })
+        };
+        let positions = types.into_iter().map(position).collect();
+        Self { distinct, positions }
+    }
+}
+
+impl TensorTypes {
+    /// The types at `dims`.
+    pub fn at(&self, dims: &[i64]) -> SizedTypes {
+        let distinct = self.distinct.iter().map(|tensor| (tensor.dtype, tensor.shape_at(dims)));
+        SizedTypes { distinct: distinct.collect(), positions: self.positions.clone() }
+    }
+}
+
+impl SizedTypes {
+    /// Each tensor's element type and shape.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (DType, &[usize])> {
+        self.positions.iter().map(|&at| (self.distinct[at].0, &self.distinct[at].1[..]))
+    }
+}
+
 /// The size of a tensor at `dims`. Unlike a product of indices, it cannot wrap.
 pub(crate) fn bytes_at(dtype: DType, shape: &[Index], dims: &[i64]) -> u128 {
     let extents = shape.iter().map(|extent| extent.at(dims).max(0) as u128);
@@ -71,8 +115,8 @@ pub(crate) fn bytes_at(dtype: DType, shape: &[Index], dims: &[i64]) -> u128 {
 pub(crate) struct Memory {
     /// The distinct types, each with the first node that uses one.
     pub types: Vec<(TensorType, u32)>,
-    /// For each buffer, the positions in `types` of its tenants.
-    pub tenants: Vec<(Slot, Vec<usize>)>,
+    /// Each buffer with the position in `types` of each of its tenants, sorted by buffer.
+    pub tenants: Vec<(Slot, usize)>,
 }
 
 impl Memory {
@@ -82,9 +126,14 @@ impl Memory {
     }
 
     /// The size of each buffer, given [`Self::type_sizes`].
-    pub fn buffer_sizes(&self, type_sizes: &[u128]) -> BTreeMap<Slot, u128> {
-        let largest =
-            |tenants: &[usize]| tenants.iter().map(|&at| type_sizes[at]).max().unwrap_or(0);
-        self.tenants.iter().map(|(slot, tenants)| (*slot, largest(tenants))).collect()
+    pub fn buffer_sizes(&self, type_sizes: &[u128]) -> Vec<(Slot, u128)> {
+        let mut sizes: Vec<(Slot, u128)> = Vec::with_capacity(self.tenants.len());
+        for &(slot, at) in &self.tenants {
+            match sizes.last_mut() {
+                Some((last, size)) if *last == slot => *size = type_sizes[at].max(*size),
+                _ => sizes.push((slot, type_sizes[at])),
+            }
+        }
+        sizes
     }
 }

@@ -11,9 +11,9 @@ use claret_kernel::{Kernel, Scalar, lock};
 use serde::{Deserialize, Serialize};
 
 use self::guard::Guard;
-pub use self::memory::TensorType;
 pub(crate) use self::memory::bytes_at;
 use self::memory::{Image, Memory, Slot};
+pub use self::memory::{SizedTypes, TensorType, TensorTypes};
 pub(crate) use self::param::Param;
 use crate::Error;
 
@@ -21,7 +21,7 @@ use crate::Error;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Module {
     /// The results, in order.
-    pub outputs: Vec<TensorType>,
+    pub outputs: TensorTypes,
     /// The buffers that are filled once.
     pub weights: Vec<WeightType>,
     /// The model's nodes, as messages name them.
@@ -109,8 +109,8 @@ pub struct Sizing {
     pub arenas: Vec<usize>,
     /// The size of each [`Slot::Image`].
     pub images: BTreeMap<Slot, Image>,
-    /// The shape of each output.
-    pub output_shapes: Vec<Vec<usize>>,
+    /// The type of each output.
+    pub outputs: SizedTypes,
 }
 
 impl Sizing {
@@ -158,7 +158,7 @@ impl Module {
             }
         }
         sizing.params = variant.params.iter().map(|param| param.value(dims)).collect();
-        sizing.output_shapes = self.outputs.iter().map(|output| output.shape_at(dims)).collect();
+        sizing.outputs = self.outputs.at(dims);
         Ok(sizing)
     }
 
@@ -167,13 +167,14 @@ impl Module {
         &self,
         memory: &Memory,
         dims: &[i64],
-    ) -> Result<BTreeMap<Slot, u128>, Error> {
+    ) -> Result<Vec<(Slot, u128)>, Error> {
         let type_sizes = memory.type_sizes(dims);
         for (&bytes, &(_, node)) in type_sizes.iter().zip(&memory.types) {
             self.limits.check_one(bytes, &self.nodes[node as usize])?;
         }
         let sizes = memory.buffer_sizes(&type_sizes);
-        self.limits.check_all(sizes.values().sum::<u128>() + self.weight_bytes() as u128)?;
+        let bytes: u128 = sizes.iter().map(|(_, bytes)| bytes).sum();
+        self.limits.check_all(bytes + self.weight_bytes() as u128)?;
         Ok(sizes)
     }
 }

@@ -48,7 +48,8 @@ impl Program {
             }
         }
         let memory = memory(&placed);
-        let buffers = memory.buffer_sizes(&memory.type_sizes(dims)).into_values();
+        let buffers =
+            memory.buffer_sizes(&memory.type_sizes(dims)).into_iter().map(|(_, bytes)| bytes);
         found.extend(
             limits
                 .check_all(buffers.fold(self.module.weight_bytes() as u128, u128::saturating_add))

@@ -1,6 +1,6 @@
 //! Makes the variant for some dimensions, noting all that it takes for granted about them.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ impl<T: Clone + Eq + Hash> Table<T> {
 pub(super) fn memory(placed: &[Placed<'_>]) -> Memory {
     let mut types = Table::new();
     let mut nodes = Vec::new();
-    let mut tenants = BTreeMap::<Slot, Vec<usize>>::new();
+    let mut tenants = BTreeSet::new();
     for Placed { invocation, task, slots, .. } in placed {
         for (&slot, operand) in slots.iter().zip(&task.operands) {
             if matches!(slot, Slot::Weight(_)) {
@@ -65,10 +65,7 @@ pub(super) fn memory(placed: &[Placed<'_>]) -> Memory {
             let position =
                 types.position(TensorType { dtype: operand.dtype, shape: operand.shape.clone() });
             nodes.resize(types.items.len(), invocation.origin().0);
-            let own = tenants.entry(slot).or_default();
-            if !own.contains(&position) {
-                own.push(position);
-            }
+            tenants.insert((slot, position));
         }
     }
     Memory {

@@ -8,6 +8,7 @@ use claret_graph::{Graph, Update};
 use claret_kernel::{Index, Var};
 use claret_onnx::Symbol;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
 use super::source::one_stage;
 use super::{Compiled, Compiler, Selection};
@@ -34,7 +35,15 @@ pub fn room_for(length: usize) -> usize {
 impl Updating {
     /// Nothing, unless `graph`, which has so many dimensions, has caches.
     pub fn of(graph: &Graph, dims: usize) -> Option<Self> {
-        let (graph, updates) = graph.updating_caches(dims)?;
+        let (graph, mut updates) = graph.updating_caches(dims)?;
+        // Each run evaluates these, and would meet a cache miss in every layer's own copy.
+        let mut distinct = FxHashSet::<Index>::default();
+        for index in updates.iter_mut().flat_map(|it| [&mut it.start, &mut it.length]) {
+            match distinct.get(index) {
+                Some(first) => *index = first.clone(),
+                None => _ = distinct.insert(index.clone()),
+            }
+        }
         Some(Self { updates, graph, compiled: Mutex::default() })
     }
 

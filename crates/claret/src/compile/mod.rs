@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 use claret_graph::{Array, Graph, ops};
 use claret_kernel::{DType, Index, Var};
 use claret_onnx::{Entry, Exit, Imported, Need, Specialization, Symbol};
-use claret_schedule::{Program, Settings};
+use claret_schedule::{Program, Settings, TensorType, TensorTypes};
 use itertools::Itertools;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
@@ -55,6 +55,8 @@ pub struct Compiled {
     pub program: Program,
     /// The source of each symbolic dimension.
     pub symbols: Vec<Symbol>,
+    /// The types of its graph's inputs.
+    inputs: TensorTypes,
     pub exit: Exit,
     /// How its caches are updated in place, if it has any.
     pub updating: Option<Updating>,
@@ -69,8 +71,12 @@ impl Compiled {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         let updating = Updating::of(&graph, dims.len());
         let program = try_install(|| Program::new(graph, target, settings.clone()))?;
+        let graph = program.graph();
+        let inputs = graph.inputs().iter().map(|&input| &graph[input]);
+        let inputs =
+            inputs.map(|it| TensorType { dtype: it.dtype, shape: it.shape.clone() }).collect();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Self { id, program, symbols: dims, exit, updating }))
+        Ok(Arc::new(Self { id, program, symbols: dims, inputs, exit, updating }))
     }
 }
 
@@ -79,6 +85,9 @@ pub struct Selection {
     pub compiled: Arc<Compiled>,
     pub dims: Vec<i64>,
 }
+
+/// A selection for a stage, and the inputs of its graph.
+pub type Selected<'a> = (Selection, Vec<TensorView<'a>>);
 
 /// Something that selecting a program is about to do, and that may be costly.
 enum Step<'a> {
@@ -270,7 +279,7 @@ impl Compiler {
         entry: Option<&Entry>,
         given: Given<'a, '_>,
         observed: &mut ObservedShapes,
-    ) -> Result<(Selection, Vec<TensorView<'a>>)> {
+    ) -> Result<Selected<'a>> {
         let selected = self.select_if(entry, given, observed, |_| true)?;
         Ok(selected.expect("every step is allowed"))
     }
@@ -281,15 +290,14 @@ impl Compiler {
         Ok(self.select(None, given, &mut ObservedShapes::default())?.0)
     }
 
-    /// As [`Self::select_first`], unless that would take an import.
-    pub fn select_cached(&self, inputs: &[Argument<'_>]) -> Result<Option<Selection>> {
+    /// As [`Self::select`], for a run of the model on `inputs`, unless that would take an import.
+    pub fn select_cached<'a>(&self, inputs: &[Argument<'a>]) -> Result<Option<Selected<'a>>> {
         let given = Given { arguments: inputs, dims: &[] };
         let is_cached = |step: Step<'_>| match step {
             Step::Import(specialization) => lock(&self.cache).get(None, specialization).is_some(),
             Step::FixSizes { .. } => true,
         };
-        let selected = self.select_if(None, given, &mut ObservedShapes::default(), is_cached)?;
-        Ok(selected.map(|(selection, _)| selection))
+        self.select_if(None, given, &mut ObservedShapes::default(), is_cached)
     }
 
     /// As [`Self::select`], but there is no result if some step is not one that the caller `allows`.
@@ -299,7 +307,7 @@ impl Compiler {
         given: Given<'a, '_>,
         observed: &mut ObservedShapes,
         mut allows: impl FnMut(Step<'_>) -> bool,
-    ) -> Result<Option<(Selection, Vec<TensorView<'a>>)>> {
+    ) -> Result<Option<Selected<'a>>> {
         let start = match entry {
             None => self.fixed_by_user.clone(),
             Some(_) => Specialization::default(),

@@ -6,7 +6,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use claret_graph::{Array, Graph};
+use claret_graph::Array;
 use claret_kernel::{DType, Index, Var};
 use claret_onnx::{Form, Need, Size, Specialization, Symbol};
 use itertools::Itertools;
@@ -165,7 +165,7 @@ impl<'a, 'r> Specializer<'a, 'r> {
         let graph = compiled.program.graph();
         let is_broken = |condition: &&Index| condition.at(&dims) < 0;
         let broken = graph.assumptions().filter(is_broken).cloned().collect_vec();
-        if broken.is_empty() && self.has_shapes_of(graph, &dims) {
+        if broken.is_empty() && self.has_shapes_of(compiled, &dims) {
             return Ok(Fit::Right(dims));
         }
 
@@ -194,11 +194,9 @@ impl<'a, 'r> Specializer<'a, 'r> {
         Ok(Fit::OwnSizes { needs: fix(ids).collect(), broken })
     }
 
-    fn has_shapes_of(&self, graph: &Graph, dims: &[i64]) -> bool {
-        graph.inputs().iter().zip(&self.inputs).all(|(&tensor, input)| {
-            let shape = graph[tensor].shape.iter().map(|extent| extent.at(dims) as usize);
-            shape.eq(input.shape.iter().copied())
-        })
+    fn has_shapes_of(&self, compiled: &Compiled, dims: &[i64]) -> bool {
+        let expected = compiled.inputs.at(dims);
+        expected.iter().zip(&self.inputs).all(|((_, shape), input)| shape.iter().eq(input.shape))
     }
 
     /// Fixes each empty axis of the inputs, and says whether any was not fixed yet.

@@ -66,10 +66,9 @@ pub trait Operator: Hash + 'static {
             Ok((input.dtype, input.shape.iter().map(|&extent| extent.into()).collect()))
         });
         let graph = graph_of(self, signature.collect::<Result<_>>()?)?;
-        let dtypes: Vec<_> = graph.outputs().iter().map(|&output| graph[output].dtype).collect();
         let plan = try_install(|| Program::new(graph, target, Precision::F32)?.plan(&[]))?;
-        let outputs = dtypes.into_iter().zip(plan.sizing.output_shapes);
-        Ok(outputs.map(|(dtype, shape)| TensorType { dtype, shape }).collect())
+        let outputs = plan.sizing.outputs.iter();
+        Ok(outputs.map(|(dtype, shape)| TensorType { dtype, shape: shape.to_vec() }).collect())
     }
 }
 

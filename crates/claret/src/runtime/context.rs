@@ -6,7 +6,7 @@ use std::ptr;
 
 use claret_graph::ops::replaced;
 use claret_kernel::DType;
-use claret_schedule::{Module, Sizing, Slot};
+use claret_schedule::{Module, Sizing};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
@@ -15,7 +15,7 @@ use super::bound::{Bound, Ends};
 use super::executable::{Executable, Key, Merging};
 use super::watch::Watch;
 use super::working::Working;
-use super::{Place, Ran, Request, Usage};
+use super::{Place, Ran, Request, Usage, try_collect_exact};
 use crate::compile::Selection;
 use crate::tensor::pool::{Lease, Pool};
 use crate::tensor::prefix::Rows;
@@ -40,19 +40,6 @@ struct Ready {
     merging: Merging,
     dims: Vec<i64>,
     sizing: Sizing,
-}
-
-/// One output at a run's dimensions.
-struct Output {
-    dtype: DType,
-    shape: Vec<usize>,
-    bytes: usize,
-}
-
-impl Output {
-    fn new(dtype: DType, shape: &[usize]) -> Result<Self> {
-        Ok(Self { dtype, shape: shape.to_vec(), bytes: byte_size(dtype, shape)? })
-    }
 }
 
 /// Where one output is written.
@@ -257,20 +244,20 @@ impl<B: Backend> Context<B> {
         Ok(Tensor::from_storage(tensor.dtype, shape, backend.keep(block)))
     }
 
-    /// Where `output` is written, so that it ends up at `place`. `is_read` says whether the run
+    /// Where an output of this type is written, so that it ends up at `place`. `is_read` says whether the run
     /// reads a block as an input.
     fn destination<'a>(
         &self,
         executable: &Executable<B>,
         place: Place<'a>,
-        output: &Output,
+        (dtype, shape): (DType, &[usize]),
         is_read: impl Fn(&B::Block) -> bool,
     ) -> Result<Written<'a, B::Block>> {
-        let Output { dtype, shape, bytes } = output;
+        let take = || self.take(executable, byte_size(dtype, shape)?);
         let Place::Into(tensor, name) = place else {
-            return Ok(Written::Fresh(self.take(executable, *bytes)?));
+            return Ok(Written::Fresh(take()?));
         };
-        if tensor.dtype() != *dtype || tensor.shape() != shape {
+        if tensor.dtype() != dtype || !tensor.shape().iter().eq(shape) {
             return Err(Error::Tensor(format!(
                 "output {name:?} is {dtype} {shape:?}, not {tensor}"
             )));
@@ -279,7 +266,7 @@ impl<B: Backend> Context<B> {
             || Error::Tensor(format!("{tensor} is not on the device; call `to_device` first"));
         let block = executable.backend.resident(tensor.storage()).ok_or_else(elsewhere)?;
         Ok(match is_read(block) {
-            true => Written::Staged(self.take(executable, *bytes)?, block),
+            true => Written::Staged(take()?, block),
             false => Written::Given(block),
         })
     }
@@ -299,24 +286,21 @@ impl<B: Backend> Context<B> {
         let uploads: Vec<_> =
             absent.map(|(&input, _)| self.upload(executable, input)).try_collect()?;
         let mut uploaded = uploads.iter().map(|block| &**block);
+        let or_uploaded = |block: Option<_>| block.or_else(|| uploaded.next());
+        let inputs = resident.into_iter().map(or_uploaded);
         let inputs =
-            resident.into_iter().flat_map(|block| block.or_else(|| uploaded.next())).collect_vec();
+            inputs.map(|block| block.expect("each other input was uploaded")).collect_vec();
 
         let ready = self.latest.as_ref().expect("the run was prepared");
-        let outputs: Vec<_> = izip!(&module.outputs, &ready.sizing.output_shapes)
-            .map(|(output, shape)| Output::new(output.dtype, shape))
-            .try_collect()?;
-        let is_read = |block: &B::Block| {
-            let mut positions = inputs.iter().positions(|&input| ptr::eq(input, block));
-            positions.any(|input| self.bound[&ready.key].loaded.uses(Slot::Input(input)))
-        };
-        let mut written = Vec::new();
-        for (&place, output) in request.places.iter().zip(&outputs) {
-            written.push(self.destination(executable, place, output, is_read)?);
-        }
+        let used_inputs = &self.bound[&ready.key].loaded.used_inputs;
+        let is_read = |block: &B::Block| used_inputs.iter().any(|&at| ptr::eq(inputs[at], block));
+        let outputs = request.places.iter().zip(ready.sizing.outputs.iter());
+        let written = try_collect_exact(
+            outputs.map(|(&place, output)| self.destination(executable, place, output, is_read)),
+        )?;
 
         let bound = self.bound.get_mut(&ready.key).expect("the run was prepared");
-        let may_fault = bound.loaded.uses(Slot::Fault);
+        let may_fault = bound.loaded.may_fault;
         if executable.options.poison {
             self.working.blocks_mut().try_for_each(|block| self.queue.poison(block))?;
         }
@@ -334,7 +318,7 @@ impl<B: Backend> Context<B> {
         if watch.should_stop() {
             return Err(Error::Cancelled);
         }
-        let outputs = self.finish(backend, module, request.places, outputs, written)?;
+        let outputs = self.finish(backend, module, request.places, written)?;
         Ok(Ran { outputs, times, usage })
     }
 
@@ -344,21 +328,23 @@ impl<B: Backend> Context<B> {
         backend: &B,
         module: &Module,
         places: &[Place<'_>],
-        outputs: Vec<Output>,
         written: Vec<Written<'_, B::Block>>,
     ) -> Result<Vec<Option<Tensor>>> {
         let ready = self.latest.as_ref().expect("the run was prepared");
-        let may_fault = self.bound[&ready.key].loaded.uses(Slot::Fault);
+        let may_fault = self.bound[&ready.key].loaded.may_fault;
+        let outputs = &ready.sizing.outputs;
         let mut downloads = Vec::new();
         let mut kept = Vec::new();
         let mut staged = Vec::new();
-        for (written, place, output) in izip!(written, places, &outputs) {
-            let size = output.bytes;
+        for (written, place, (dtype, shape)) in izip!(written, places, outputs.iter()) {
+            let size = || byte_size(dtype, shape);
             match (written, place) {
-                (Written::Fresh(block), Place::Host) => downloads.push(Download { block, size }),
+                (Written::Fresh(block), Place::Host) => {
+                    downloads.push(Download { block, size: size()? })
+                }
                 (Written::Fresh(block), _) => kept.push(block),
                 (Written::Staged(block, to), _) => {
-                    self.queue.copy((&block, 0), (to, 0), size)?;
+                    self.queue.copy((&block, 0), (to, 0), size()?)?;
                     staged.push(block);
                 }
                 (Written::Given(_), _) => {}
@@ -372,7 +358,7 @@ impl<B: Backend> Context<B> {
 
         let mut downloaded = finished.downloads.into_iter();
         let mut kept = kept.into_iter().map(|block| backend.keep(block));
-        let tensor = |(place, Output { dtype, shape, .. }): (&Place<'_>, Output)| {
+        let tensor = |(place, (dtype, shape)): (&Place<'_>, (DType, &[usize]))| {
             let storage = match place {
                 Place::Host => downloaded.next(),
                 Place::Device => kept.next(),
@@ -380,6 +366,6 @@ impl<B: Backend> Context<B> {
             };
             storage.map(|storage| Tensor::from_storage(dtype, shape, storage))
         };
-        Ok(places.iter().zip(outputs).map(tensor).collect())
+        Ok(places.iter().zip(outputs.iter()).map(tensor).collect())
     }
 }

@@ -55,15 +55,13 @@ pub struct Loaded<B: Backend> {
     /// For each call.
     pub code: Vec<Arc<B::Code>>,
     pub weights: Weights<B>,
-    /// The buffers that the calls are given.
-    slots: FxHashSet<Slot>,
+    /// The positions of the inputs that the calls are given.
+    pub used_inputs: Vec<usize>,
+    /// Whether some call is given [`Slot::Fault`].
+    pub may_fault: bool,
 }
 
 impl<B: Backend> Loaded<B> {
-    pub fn uses(&self, slot: Slot) -> bool {
-        self.slots.contains(&slot)
-    }
-
     /// Whether the compiler still has its program.
     pub fn is_current(&self) -> bool {
         self.source.strong_count() > 0
@@ -218,12 +216,15 @@ impl<B: Backend> Executable<B> {
             let sequence = variant.launches.iter().map(|launch| launch.id).collect_vec();
             let is_new = store.sequences.insert(fingerprint(&(compiled.id, sequence)));
             lock(&self.totals).variants += usize::from(is_new);
+            let mut slots = calls.iter().flat_map(|call| &call.buffers);
+            let input = |slot: &Slot| if let Slot::Input(at) = *slot { Some(at) } else { None };
             let loaded = Loaded {
                 key: Key::new(compiled, &variant, merging),
                 source: Arc::downgrade(compiled),
                 code: calls.iter().map(|call| code[&call.id].clone()).collect(),
                 weights: weights.clone(),
-                slots: calls.iter().flat_map(|call| call.buffers.iter().copied()).collect(),
+                used_inputs: slots.clone().filter_map(input).unique().collect(),
+                may_fault: slots.any(|&slot| slot == Slot::Fault),
                 variant,
                 calls,
             };

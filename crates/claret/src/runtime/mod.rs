@@ -237,3 +237,12 @@ pub fn open(device: &Device, options: &SessionOptions) -> Result<Opened> {
         }
     })
 }
+
+/// Collects `items` in one allocation, where `try_collect` would grow its vector several times.
+fn try_collect_exact<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut all = Vec::with_capacity(items.size_hint().0);
+    for item in items {
+        all.push(item?);
+    }
+    Ok(all)
+}

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use claret_kernel::{DType, Scalar};
 use half::{bf16, f16};
+use smallvec::SmallVec;
 
 pub use self::view::TensorView;
 use crate::device::transfers::TransferQueue;
@@ -38,6 +39,9 @@ elements!(
     u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
 );
 
+/// The extent of each axis. The usual ranks need no allocation.
+pub(crate) type Shape = SmallVec<[usize; 4]>;
+
 /// Memory that starts with a tensor's elements.
 pub(crate) enum Storage {
     /// Host memory, which is also the built-in CPU device's.
@@ -51,7 +55,7 @@ pub(crate) enum Storage {
     },
     OpenCl(Lease<claret_opencl::Buffer>, Arc<TransferQueue>),
     /// A device's memory, in which the elements have gaps between them to grow into.
-    Prefix(Box<Prefix>),
+    Prefix(Prefix),
 }
 
 /// A dense row-major array, in host memory or on a device. Clones share its memory, which can
@@ -68,7 +72,7 @@ pub(crate) enum Storage {
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Shape,
     storage: Arc<Storage>,
     /// Between the stages of a run, a bit for each axis whose extent was compiled in.
     constant_axes: u64,
@@ -86,15 +90,17 @@ pub(crate) fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
 }
 
 impl Tensor {
-    pub(crate) fn from_storage(dtype: DType, shape: Vec<usize>, storage: Storage) -> Self {
+    pub(crate) fn from_storage(dtype: DType, shape: impl Into<Shape>, storage: Storage) -> Self {
+        let shape = shape.into();
         Self { dtype, shape, storage: Arc::new(storage), constant_axes: 0, is_ragged: false }
     }
 
     fn filled(
         dtype: DType,
-        shape: Vec<usize>,
+        shape: impl Into<Shape>,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Self> {
+        let shape = shape.into();
         let mut buffer = claret_host::Buffer::zeroed(byte_size(dtype, &shape)?)?;
         fill(buffer.bytes_mut())?;
         Ok(Self::from_storage(dtype, shape, Storage::Host(buffer.into())))
@@ -220,7 +226,7 @@ impl Tensor {
 
     /// The same memory as another shape of as many elements.
     pub(crate) fn with_shape(self, shape: Vec<usize>) -> Self {
-        Self { shape, ..self }
+        Self { shape: shape.into(), ..self }
     }
 
     /// Notes, for each axis, whether its extent was compiled in.

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Storage, Tensor};
+use super::{Shape, Storage, Tensor};
 use crate::Result;
 use crate::parallel::lock;
 
@@ -71,12 +71,14 @@ impl Prefix {
         Some(Self { room: self.room.clone(), length, dense: OnceLock::new() })
     }
 
-    fn shape(&self) -> Vec<usize> {
-        claret_graph::ops::replaced(&self.whole().shape, self.axis(), self.length)
+    fn shape(&self) -> Shape {
+        let mut shape = Shape::from_slice(&self.whole().shape);
+        shape[self.axis()] = self.length;
+        shape
     }
 
     pub fn into_tensor(self) -> Tensor {
-        Tensor::from_storage(self.whole().dtype, self.shape(), Storage::Prefix(self.into()))
+        Tensor::from_storage(self.whole().dtype, self.shape(), Storage::Prefix(self))
     }
 
     /// A copy in host memory.

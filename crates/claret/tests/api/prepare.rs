@@ -74,6 +74,22 @@ fn a_session_tells_which_runs_would_compile() {
 }
 
 #[test]
+fn a_run_can_be_made_only_if_it_compiles_nothing() {
+    let session = on_host(encoder());
+    session.prepare([("batch", 1..=1), ("length", 1..=70)]).unwrap();
+    let [short, long] = [55, 300].map(|length| claret::Value::Tensor(ids(1, length)));
+    let first = |outputs: &[claret::Value]| match &outputs[0] {
+        claret::Value::Tensor(tensor) => tensor.to_f64().unwrap(),
+        other => panic!("{other:?} is no tensor"),
+    };
+    assert_ready(&session, || {
+        assert!(session.try_run_values([("ids", &long)]).unwrap().is_none());
+        let tried = session.try_run_values_on_device([("ids", &short)]).unwrap().unwrap();
+        assert_eq!(first(&tried), first(&session.run_values([("ids", &short)]).unwrap()));
+    });
+}
+
+#[test]
 fn a_decoder_is_ready_from_an_empty_cache_on() {
     let session = on_host(decoder());
     session.prepare([("new", 1..=40), ("old", 0..=100)]).unwrap();

@@ -245,6 +245,14 @@ fn a_row_that_is_longer_than_local_memory() {
 }
 
 #[test]
+fn a_sum_of_many_long_steps() {
+    for bias in [Bias::None, Bias::ZeroPoint] {
+        let kind = Kind::Codes { bits: 4, block: 32, bias };
+        check_linear(F16, kind, [sized(20000, 3000), 5], &[1], 2);
+    }
+}
+
+#[test]
 fn split_k_with_fewer_slices_than_pieces() {
     let kind = Kind::Codes { bits: 4, block: 128, bias: Bias::None };
     check_linear(F32, kind, [sized(18944, 256), 16], &[1, 20], 1);

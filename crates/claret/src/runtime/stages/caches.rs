@@ -12,7 +12,7 @@ use super::Run;
 use crate::compile::caches::room_for;
 use crate::compile::{Compiler, Selection};
 use crate::parallel::beside;
-use crate::runtime::Place;
+use crate::runtime::{Place, try_collect_exact};
 use crate::tensor::prefix::{Prefix, Rows};
 use crate::{Error, Result, Tensor, TensorView};
 
@@ -112,6 +112,9 @@ impl Run<'_> {
     /// Launches a program, with a copy of each input that has gaps.
     pub(super) fn launch_dense(&mut self, operands: Operands<'_>) -> Result<Outputs> {
         let Operands { selection, inputs, places } = operands;
+        if inputs.iter().all(|input| input.as_prefix().is_none()) {
+            return self.launch(selection, inputs, places);
+        }
         let copy = |&input: &TensorView<'_>| {
             let Some(prefix) = input.as_prefix() else { return Ok(None) };
             let axis = prefix.axis();
@@ -164,7 +167,7 @@ impl Run<'_> {
             let whole = self.runner.relocate(past, update.axis, capacity)?;
             Ok(Prefix::new(whole, update.axis, length))
         };
-        let presents: Vec<_> = updates.iter().map(present).try_collect()?;
+        let presents = try_collect_exact(updates.iter().map(present))?;
 
         let mut inputs = operands.inputs.to_vec();
         let mut places = operands.places.to_vec();

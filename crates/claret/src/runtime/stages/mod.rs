@@ -14,10 +14,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::caches::Operands;
 use self::held::{Held, List, with_arguments};
-use crate::compile::{Compiler, Given, ObservedShapes, Selection};
+use crate::compile::{Compiler, Given, ObservedShapes, Selected, Selection};
 use crate::parallel::try_install;
 use crate::runtime::rng::RngState;
-use crate::runtime::{Place, Request, Runner, Runtime};
+use crate::runtime::{Place, Request, Runner, Runtime, try_collect_exact};
 use crate::tensor::value::Argument;
 use crate::{Cancellation, Error, KernelProfile, Result, Stats, Tensor, TensorView, Value};
 
@@ -121,7 +121,13 @@ impl<'s> Run<'s> {
     }
 
     pub fn model(mut self, inputs: &[Argument<'_>]) -> Result<Outcome> {
-        let mut first = self.stage(None, Given { arguments: inputs, dims: &[] }, Block::Model)?;
+        let first = self.select(None, Given { arguments: inputs, dims: &[] })?;
+        self.model_from(first, inputs)
+    }
+
+    /// As [`Self::model`], once the program of the `first` stage has been selected.
+    pub fn model_from(mut self, first: Selected<'_>, inputs: &[Argument<'_>]) -> Result<Outcome> {
+        let mut first = self.stage(None, first, Block::Model)?;
         first.complete_sequences(|position| match inputs[position] {
             Argument::Sequence(items) => items.to_vec().into(),
             _ => List::default(),
@@ -173,7 +179,8 @@ impl<'s> Run<'s> {
     ) -> Result<Ended> {
         let values = inherited.with(given);
         let mut ended = with_arguments(&values, |arguments| {
-            self.stage(Some(entry), Given { arguments, dims: &inherited.dims }, block)
+            let selected = self.select(Some(entry), Given { arguments, dims: &inherited.dims })?;
+            self.stage(Some(entry), selected, block)
         })?;
         ended.complete_sequences(|position| match values[position] {
             Held::Sequence(list) => list.clone(),
@@ -182,11 +189,7 @@ impl<'s> Run<'s> {
         Ok(ended)
     }
 
-    fn select<'a>(
-        &mut self,
-        entry: Option<&Entry>,
-        given: Given<'a, '_>,
-    ) -> Result<(Selection, Vec<TensorView<'a>>)> {
+    fn select<'a>(&mut self, entry: Option<&Entry>, given: Given<'a, '_>) -> Result<Selected<'a>> {
         if self.demand.cancellation.is_some_and(Cancellation::is_cancelled) {
             return Err(Error::Cancelled);
         }
@@ -198,10 +201,10 @@ impl<'s> Run<'s> {
     fn stage(
         &mut self,
         entry: Option<&Entry>,
-        given: Given<'_, '_>,
+        selected: Selected<'_>,
         block: Block,
     ) -> Result<Ended> {
-        let (selection, mut inputs) = self.select(entry, given)?;
+        let (selection, mut inputs) = selected;
         let exit = &selection.compiled.exit;
         let graph = selection.compiled.program.graph();
         let keys = self.rng.keys(graph.inputs().len() - inputs.len())?;
@@ -220,8 +223,8 @@ impl<'s> Run<'s> {
             _ if is_last => self.launch_last(operands)?,
             _ => self.launch_dense(operands)?,
         };
-        let ends = Ends { graph, inputs: &inputs, outputs };
-        let values = exit.sources().map(|source| ends.value(source)).try_collect()?;
+        let ends = Ends { graph, inputs: &inputs, outputs, is_last };
+        let values = try_collect_exact(exit.sources().map(|source| ends.value(source)))?;
         Ok(Ended { selection, values })
     }
 
@@ -273,6 +276,8 @@ struct Ends<'a> {
     inputs: &'a [TensorView<'a>],
     /// Each but those that were written into the caller's tensors.
     outputs: Vec<Option<Tensor>>,
+    /// Whether no stage follows.
+    is_last: bool,
 }
 
 impl Ends<'_> {
@@ -299,8 +304,11 @@ impl Ends<'_> {
         }
     }
 
-    /// `tensor`, with a note of the extents that were constants at its `source`.
+    /// `tensor`, with a note of the extents that were constants at its `source`, for later stages.
     fn marked(&self, mut tensor: Tensor, source: &Source) -> Tensor {
+        if self.is_last {
+            return tensor;
+        }
         let node = node_at(self.graph, source).map(|it| &self.graph[it]);
         let is_constant =
             |axis: usize| node.is_none_or(|it| it.shape[axis].as_constant().is_some());
