@@ -203,7 +203,14 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
                         e.k.when(e.holds(&(&turn - 1)), || self.load(slice, &(&turn + 1), others));
                     }
                 };
-                self.when_exists(&step, || self.multiply_step(slice, &step, &registers, load_next));
+                let multiply = || self.multiply_step(slice, &step, &registers, load_next);
+                if is_staggered && number > 0 {
+                    // With no branch here, an assembler moves this step's wait up into the last step.
+                    let last_strip = Index::from(self.division.all_strips - 1);
+                    e.k.when(e.index(&self.strip(&step.strip)).le(e.index(&last_strip)), multiply);
+                } else {
+                    self.when_exists(&step, multiply);
+                }
                 if rounds > 1 && !is_staggered {
                     self.load(slice, &(turn + ahead), &mut in_flight[number]);
                 }
