@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bench.common.tensors import Tensors
 
 # The largest error allowed at each precision, relative to the reference's largest value.
-TOLERANCES = {"f32": 1e-4, "tf32": 2e-2, "f16": 2e-2}
+TOLERANCES = {"f32": 1e-4, "tf32": 2e-2, "f16": 2e-2, "bf16": 2e-2}
 # How far two vectors' lengths may differ, as a share, where they are compared by their cosine.
 LENGTH_TOLERANCE = 0.1
 

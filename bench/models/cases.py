@@ -7,7 +7,7 @@ from bench.common.results import Cell
 from bench.models.rows import TRANSFORMERS, Row
 
 # The f32 file, run at each of claret's precisions.
-PRECISIONS = ("f32", "tf32", "f16")
+PRECISIONS = ("f32", "tf32", "f16", "bf16")
 # Files that ONNX Runtime's tools make of the f32 one.
 NARROW_FILES = ("f16-file", "int8-qdq", "int8-qoperator", "int8-dynamic")
 

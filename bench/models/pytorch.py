@@ -39,7 +39,7 @@ class Eager:
         torch.backends.cuda.matmul.allow_tf32 = case.precision == "tf32"
         torch.backends.cudnn.allow_tf32 = case.precision == "tf32"
         torch.backends.cudnn.benchmark = True
-        dtype = torch.float16 if case.precision == "f16" else torch.float32
+        dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(case.precision, torch.float32)
 
         network = seeded.load(case.row.model, case.weights)
         if any(isinstance(layer, torch.nn.BatchNorm2d) for layer in network.modules()):

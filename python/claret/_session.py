@@ -44,7 +44,7 @@ from .errors import (
 )
 
 ModelSource = str | os.PathLike[str] | bytes
-Precision = Literal["f32", "tf32", "f16"]
+Precision = Literal["f32", "tf32", "f16", "bf16"]
 
 _EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -97,7 +97,7 @@ class InferenceSession:
             provider_options: Has no effect, and nor have other keywords.
             device: `auto`, `host`, `opencl`, `opencl:N`, part of a name, or one of `devices()`.
                 It overrides `providers` and `CLARET_DEVICE`.
-            precision: `tf32` and `f16` trade accuracy for speed in matrix products.
+            precision: `tf32`, `f16` and `bf16` trade accuracy for speed in matrix products.
         """
         if not isinstance(sess_options, SessionOptions | None):
             raise InvalidArgument(f"sess_options is {sess_options!r}, not a claret.SessionOptions")

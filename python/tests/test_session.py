@@ -77,7 +77,7 @@ def test_a_failed_load_names_its_cause(tmp_path: Path) -> None:
     with pytest.raises(ort.DeviceError, match=r"(?s)abacus.*host"):
         session(NEGATE, device="abacus")
     for option, value, hint in [
-        ("precision", "f8", "f32, tf32 or f16"),
+        ("precision", "f8", "f32, tf32, f16 or bf16"),
         ("device", 0, "opencl:0"),
         ("providers", [0], "a name and a dict"),
         ("sess_options", ["CPUExecutionProvider"], "SessionOptions"),

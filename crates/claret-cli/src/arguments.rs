@@ -15,7 +15,7 @@ pub struct CompileArguments {
     // Only `inspect --passes` needs none.
     #[arg(value_name = "MODEL", required = true)]
     path: Option<PathBuf>,
-    /// f32, or tf32 or f16 to trade accuracy for speed in matrix products
+    /// f32, or tf32, f16 or bf16 to trade accuracy for speed in matrix products
     #[arg(short, long, default_value_t)]
     pub precision: Precision,
     /// Fix a dimension, and compile for that size alone. One with no name is INPUT:AXIS

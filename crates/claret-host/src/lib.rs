@@ -120,6 +120,8 @@ fn native_target(threads: usize, microkernel: Microkernel) -> Target {
         target.panel = Some(microkernel.shape());
         target.byte_panels = microkernel.multiplies_bytes();
         target.half_panels = microkernel.multiplies_halves();
+        target.pair_panels = microkernel.multiplies_pairs();
+        target.tile_unit = microkernel.has_tile_unit();
     })
 }
 

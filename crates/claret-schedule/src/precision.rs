@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use claret_kernel::{DeviceClass, Target};
+use claret_kernel::{DType, DeviceClass, Target};
 
 /// The least accuracy allowed in matrix products, convolutions and attention. A device that gains
 /// nothing from a lower precision computes in a higher one.
@@ -16,12 +16,18 @@ pub enum Precision {
     Tf32,
     /// Operands, and the activations between them, are `f16`; sums are `f32`.
     F16,
+    /// Operands are `bf16`, which has 8 significant bits and the range of `f32`; sums are `f32`.
+    Bf16,
 }
 
 impl Precision {
-    /// Whether operands are stored as `F16` on `target`.
-    pub(crate) fn stores_halves(self, target: &Target) -> bool {
-        self == Self::F16 && target.class != DeviceClass::Cpu
+    /// The 16-bit type that operands are stored as on `target`, if any.
+    pub(crate) fn stored_half(self, target: &Target) -> Option<DType> {
+        match self {
+            Self::F16 if target.class != DeviceClass::Cpu => Some(DType::F16),
+            Self::Bf16 if target.multiplies_bf16() => Some(DType::BF16),
+            _ => None,
+        }
     }
 }
 
@@ -35,8 +41,8 @@ impl FromStr for Precision {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut all = [Self::F32, Self::Tf32, Self::F16].into_iter();
+        let mut all = [Self::F32, Self::Tf32, Self::F16, Self::Bf16].into_iter();
         all.find(|precision| text.eq_ignore_ascii_case(&precision.to_string()))
-            .ok_or_else(|| format!("unknown precision {text:?}; use f32, tf32 or f16"))
+            .ok_or_else(|| format!("unknown precision {text:?}; use f32, tf32, f16 or bf16"))
     }
 }

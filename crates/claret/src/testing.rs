@@ -36,6 +36,12 @@ impl SessionOptions {
 }
 
 impl Device {
+    /// The built-in CPU device, with a slow model of a tile unit such as AMX.
+    pub fn host_with_modelled_tiles() -> Result<Self> {
+        let microkernel = Microkernel::available()[0].with_modelled_tiles();
+        Ok(Self(Kind::Host(Host::with_microkernel(None, microkernel)?.into())))
+    }
+
     /// The built-in CPU device as it is on processors with narrower vectors.
     pub fn narrower_hosts() -> Result<Vec<Self>> {
         let all = Microkernel::available();

@@ -117,6 +117,7 @@ impl Entry {
             ("shuffles", target.shuffle_width.is_some()),
             ("async copies", target.async_copy),
             ("SIMD microkernels", target.panel.is_some()),
+            ("bf16 products", target.multiplies_bf16()),
         ];
         let features = features.iter().filter(|(_, present)| *present).map(|(name, _)| name);
         writeln!(out, "  features\t{}", features.format(", "))?;

@@ -37,7 +37,7 @@ pub struct Arguments {
     /// The most tokens of a prompt that one run reads
     #[arg(long, value_name = "N", default_value_t = GeneratorOptions::DEFAULT_CHUNK)]
     chunk: NonZeroUsize,
-    /// f32, or tf32 or f16 to trade accuracy for speed in matrix products
+    /// f32, or tf32, f16 or bf16 to trade accuracy for speed in matrix products
     #[arg(short, long, default_value_t)]
     precision: Precision,
     #[command(flatten)]

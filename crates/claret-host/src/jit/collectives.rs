@@ -139,7 +139,8 @@ impl Emitter<'_> {
         self.with(Opcode::Smax, size, 0)
     }
 
-    /// Fills in a [`microkernel::Operands`] on the stack, and calls the microkernel.
+    /// Fills in a [`microkernel::Operands`] on the stack, with what a tile unit needs besides, and
+    /// calls the microkernel.
     pub(super) fn panel(&mut self, Panel { a, b, c, rows, depth, columns, accumulate }: &Panel) {
         let mut words = Vec::new();
         for matrix in [a, b, c] {
@@ -150,25 +151,36 @@ impl Emitter<'_> {
             words.push(self.count(count));
         }
         let microkernel = self.compiler.microkernel;
+        let [left, right] = [a, b].map(|matrix| self.kernel.buffer(matrix.start.buffer).dtype);
+        let mut of_tiles = Vec::new();
         let (routine, columns, format) = match *columns {
             PanelColumns::Values(count) => {
-                let routine = microkernel.routine(self.kernel.buffer(b.start.buffer).dtype);
-                (routine, self.bits(I64, count.into()), 0)
+                (microkernel.routine(left, right) as *const (), self.bits(I64, count.into()), 0)
+            }
+            PanelColumns::Tiles { count, step, parts } => {
+                let (routine, vectors) = microkernel.tile_routines(left, right, parts);
+                of_tiles = vec![self.position(step), self.bits(I64, vectors as usize as i64)];
+                (routine as *const (), self.count(count), 0)
             }
             PanelColumns::Strips { count, blocks } => {
                 let format = microkernel::Format::from(blocks);
-                (microkernel.strip_routine(blocks), self.count(count), bytemuck::cast(format))
+                (
+                    microkernel.strip_routine(blocks) as *const (),
+                    self.count(count),
+                    bytemuck::cast(format),
+                )
             }
         };
         let accumulate = self.scalar(*accumulate);
         words.extend([columns, self.b.ins().uextend(I64, accumulate), self.bits(I64, format)]);
-        let size = size_of::<microkernel::Operands>() as u32;
+        words.extend(of_tiles);
+        let size = 8 * words.len() as u32;
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, 3);
         let slot = self.b.create_sized_stack_slot(slot);
         for (position, word) in (0..).zip(words) {
             self.b.ins().stack_store(I64, word, slot, 8 * position);
         }
         let operands = self.b.ins().stack_addr(I64, slot, 0);
-        self.call(routine as *const (), &[operands], 0);
+        self.call(routine, &[operands], 0);
     }
 }

@@ -2,11 +2,15 @@
 //!
 //! The loops, in `tiles`, are written once. An instruction set gives only its [`Step`]: one for
 //! floats, and perhaps one for bytes. Quantised weights have loops of their own, in `strips`.
+//! So has a tile unit, in `amx`.
 
+mod amx;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod byte_step;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod portable;
 mod strips;
 mod tiles;
@@ -17,6 +21,7 @@ mod x86;
 use claret_kernel::ir::Blocks;
 use claret_kernel::{DType, PanelShape};
 
+use self::amx::{TileRoutine, TileRoutines};
 pub(crate) use self::strips::Format;
 use self::strips::RoundingRoutine;
 use self::widen::Widen;
@@ -39,6 +44,8 @@ pub struct Microkernel {
     floats: Routine,
     halves: Option<Routine>,
     bytes: Option<Routine>,
+    pairs: Option<Routine>,
+    tiles: Option<TileRoutines>,
     /// For quantised strips, with the left operand as it is.
     strips: Routine,
     /// For the same, with the left operand rounded to bytes.
@@ -51,6 +58,10 @@ impl Microkernel {
         let mut all = Vec::new();
         #[cfg(target_arch = "x86_64")]
         all.extend(x86::available());
+        #[cfg(target_arch = "x86_64")]
+        if let Some(widest) = all.first_mut().filter(|it: &&mut Self| it.lanes == 16) {
+            widest.pairs = pairs::routine();
+        }
         #[cfg(target_arch = "aarch64")]
         all.extend(neon::available());
         all.extend([portable::MICROKERNEL]);
@@ -59,6 +70,12 @@ impl Microkernel {
 
     pub(crate) fn best() -> Self {
         Self::available()[0]
+    }
+
+    /// The same, with a slow model of a tile unit, for tests.
+    #[must_use]
+    pub fn with_modelled_tiles(self) -> Self {
+        Self { name: "modelled AMX", tiles: Some(amx::model::ROUTINES), ..self }
     }
 
     /// The name of the instruction set.
@@ -80,9 +97,31 @@ impl Microkernel {
         self.halves.is_some()
     }
 
-    /// The routine for a verified panel whose right operand is of this type.
-    pub(crate) fn routine(self, right: DType) -> Routine {
+    pub(crate) fn multiplies_pairs(self) -> bool {
+        self.pairs.is_some()
+    }
+
+    pub(crate) fn has_tile_unit(self) -> bool {
+        self.tiles.is_some()
+    }
+
+    /// The routine for verified tiles whose operands are of these types, and the one that it may
+    /// leave floats to.
+    pub(crate) fn tile_routines(
+        self,
+        left: DType,
+        right: DType,
+        parts: u32,
+    ) -> (TileRoutine, Routine) {
+        let tiles = self.tiles.expect("the target has a tile unit");
+        let vectors = if left == DType::F32 { self.routine(left, right) } else { self.floats };
+        (tiles.routine(left, right, parts), vectors)
+    }
+
+    /// The routine for a verified panel whose operands are of these types.
+    pub(crate) fn routine(self, left: DType, right: DType) -> Routine {
         match right {
+            _ if left == DType::BF16 => self.pairs.expect("the target has panels of pairs"),
             DType::F32 => self.floats,
             DType::F16 => self.halves.expect("the target has panels of halves"),
             _ => self.bytes.expect("the target has byte panels"),

@@ -24,6 +24,8 @@ pub(super) fn available() -> impl Iterator<Item = Microkernel> {
             floats,
             halves: None,
             bytes,
+            pairs: None,
+            tiles: None,
             strips: exact_strips,
             rounding: None,
         })

@@ -8,6 +8,8 @@ pub(super) const MICROKERNEL: Microkernel = Microkernel {
     floats,
     halves: None,
     bytes: None,
+    pairs: None,
+    tiles: None,
     strips: exact_strips,
     rounding: None,
 };

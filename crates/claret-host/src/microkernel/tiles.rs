@@ -85,19 +85,20 @@ unsafe fn tile<S: Step, const HEIGHT: usize, const VECTORS: usize>(
     pace: usize,
 ) {
     let whole_steps = panel.depth / S::TERMS;
-    let odd_terms = panel.depth % S::TERMS;
+    let odd_bytes = panel.depth % S::TERMS * (WORD / S::TERMS);
     let a = |row: usize, k: usize| {
         panel.a.wrapping_offset(row as isize * panel.a_stride).wrapping_add(k * WORD)
     };
-    // Only floats round, and they take one term to a step.
-    let block = if S::TERMS == 1 { Panel::BLOCK_TERMS as usize } else { whole_steps.max(1) };
+    // Only floats round, and only bytes take four terms to a step.
+    let rounds = S::TERMS < WORD;
+    let block = if rounds { Panel::BLOCK_TERMS as usize / S::TERMS } else { whole_steps.max(1) };
     for first in (0..whole_steps.max(1)).step_by(block) {
         let mut accumulators = [[S::Vector::zeroed(); VECTORS]; HEIGHT];
-        if odd_terms > 0 && S::TERMS > 1 {
-            // SAFETY: each row of `a` has `odd_terms` bytes after its whole words, and `b` has a
+        if odd_bytes > 0 && first == 0 {
+            // SAFETY: each row of `a` has `odd_bytes` after its whole words, and `b` has a
             // row for them.
             unsafe {
-                let bytes = |row| std::slice::from_raw_parts(a(row, whole_steps), odd_terms).iter();
+                let bytes = |row| std::slice::from_raw_parts(a(row, whole_steps), odd_bytes).iter();
                 let word = |row| bytes(row).rfold(0, |word, &byte| word << 8 | u32::from(byte));
                 advance(step, panel, whole_steps, word, &mut accumulators);
             }

@@ -51,6 +51,8 @@ macro_rules! width {
                 floats: floats::<4>,
                 halves: Some(floats::<2>),
                 bytes: Some(bytes),
+                pairs: None,
+                tiles: None,
                 strips: exact_strips,
                 rounding: Some(rounding),
             }

@@ -39,7 +39,9 @@ fn check_panels<C: bytemuck::Pod + PartialEq>(
         let host = Host::with_microkernel(NonZeroUsize::new(1), microkernel).unwrap();
         let lacks_bytes = types == Panel::BYTES && !host.target().byte_panels;
         let lacks_halves = types == Panel::HALVES && !host.target().half_panels;
-        if lacks_bytes || lacks_halves {
+        let lacks_pairs = types == Panel::PAIRS && !host.target().pair_panels;
+        if lacks_bytes || lacks_halves || lacks_pairs {
+            eprintln!("skipped: {} does not multiply {types:?}", microkernel.name());
             continue;
         }
         let shape = host.target().panel.unwrap();
@@ -74,6 +76,32 @@ fn every_microkernel_multiplies_floats() {
             (0..depth).fold(start, |sum, k| sum + a[row + k] * b[column + k * STRIDES[1]])
         });
     }
+}
+
+#[test]
+fn some_microkernels_multiply_pairs() {
+    let [a, b, c] = STRIDES
+        .map(|stride| (0..80 * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>());
+    let narrow = |floats: &[f32]| Vec::from_iter(floats.iter().map(|x| (x.to_bits() >> 16) as u16));
+    let operands = [bytes(&narrow(&a)), bytes(&narrow(&b))];
+    check_panels(Panel::PAIRS, operands, &c, |start, [row, column], depth| {
+        let right = |k: usize| b[2 * (column + k / 2 * STRIDES[1]) + k % 2];
+        (0..depth).fold(start, |sum, k| sum + a[row + k] * right(k))
+    });
+}
+
+#[test]
+fn a_copy_of_halves_takes_what_was_there_at_the_load() {
+    let k = Builder::new("test", [1, 1, 1]);
+    let out = k.output(DType::U16);
+    let at = |vector: i64| out.at(k.param(I32) + 16 * vector).lanes(16);
+    at(2).store(at(0).load());
+    let before = at(1).load();
+    at(1).store(before + before);
+    at(0).store(before);
+    let numbers = Vec::from_iter(0..48_u16);
+    let expected = Vec::from_iter((16..32).chain((16..32).map(|it| 2 * it)).chain(0..16));
+    assert_eq!(output(&k.finish(), 1, &[&numbers], &[0; 5]), expected);
 }
 
 /// Most operands are extremes, whose pairs overflow 16 bits, and the sums start where they wrap.

@@ -10,6 +10,7 @@ mod gangs;
 mod random;
 mod runtime;
 mod strips;
+mod tile_unit;
 mod work_groups;
 
 use std::num::NonZeroUsize;

@@ -436,6 +436,12 @@ impl<'a> Verifier<'a> {
         let Some(shape) = self.target.panel else {
             return self.capability(false, "a matrix microkernel");
         };
+        let of_values = match self.readable(b.start)?.dtype {
+            DType::U32 if self.readable(a.start)?.dtype == DType::BF16 => Panel::PAIRS,
+            DType::U32 => Panel::BYTES,
+            DType::F16 => Panel::HALVES,
+            _ => Panel::FLOATS,
+        };
         let types = match *columns {
             PanelColumns::Values(count) => {
                 let PanelShape { lanes, columns: most, .. } = shape;
@@ -443,11 +449,18 @@ impl<'a> Verifier<'a> {
                     (1..=most).contains(&count) && count.is_multiple_of(lanes),
                     "a panel's columns must be a multiple of {lanes}, up to {most}"
                 );
-                match self.readable(b.start)?.dtype {
-                    DType::U32 => Panel::BYTES,
-                    DType::F16 => Panel::HALVES,
-                    _ => Panel::FLOATS,
-                }
+                self.capability(
+                    of_values != Panel::PAIRS || self.target.pair_panels,
+                    "a microkernel for pairs",
+                )?;
+                of_values
+            }
+            PanelColumns::Tiles { count, step, parts } => {
+                self.capability(self.target.tile_unit, "a tile unit")?;
+                self.expect_all([&count, &step], DType::I32)?;
+                let most = if of_values[0] == DType::F32 { 3 } else { 1 };
+                ensure!((1..=most).contains(&parts), "these operands cannot have {parts} parts");
+                of_values
             }
             PanelColumns::Strips { count, blocks } => {
                 self.expect(count, DType::I32)?;

@@ -116,6 +116,9 @@ impl Display for Stmt {
                     PanelColumns::Strips { count, blocks } => {
                         format!("{count} strips of {blocks:?}")
                     }
+                    PanelColumns::Tiles { count, step, parts } => {
+                        format!("{count} in tiles of {parts} parts, panels {step} apart")
+                    }
                 };
                 write!(f, "panel {rows} x {columns} x {depth}: ({c}) = ({a}) * ({b})")?;
                 write!(f, ", added if {accumulate}")

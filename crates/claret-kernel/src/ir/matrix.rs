@@ -90,13 +90,26 @@ pub enum PanelColumns {
         /// Their layout.
         blocks: Blocks,
     },
+    /// Panels of [`Panel::TILE_PANEL_COLUMNS`], for the target's tile unit. `b` has room for whole
+    /// tiles of columns. `c` has room for whole tiles, and the spare part of those gets any values.
+    Tiles {
+        /// The columns of all the panels: a scalar `I32`, zero or more.
+        count: ValueId,
+        /// The elements from one panel of `b` to the next: a scalar `I32`.
+        step: ValueId,
+        /// The `BF16` parts that each `F32` is split into. One rounds it, two keep 15 bits, and three
+        /// keep them all. Other operands have one.
+        parts: u32,
+    },
 }
 
 /// The operands of [`Stmt::Panel`]. `c` overlaps neither `a` nor `b`.
 ///
 /// `a` and `c` are `F32`, and `b` is `F32`, `F16` or quantised. Or else it is a product of bytes:
 /// `a` is `U8`, `c` is `I32` and wraps, and each `U32` of `b` holds the `I8` of four rows, the
-/// first in its low byte. There, what lies past the last row is ignored.
+/// first in its low byte. There, what lies past the last row is ignored. Or it is a product of pairs:
+/// `a` is `BF16`, `c` is `F32`, and each `U32` of `b` holds the `BF16` of two rows, or of the last
+/// and a zero. There, and in one part of `F32`s, subnormal numbers may count as zero.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Panel {
     /// `rows` × `depth`.
@@ -126,4 +139,10 @@ impl Panel {
     pub const STRIPS: [DType; 3] = [DType::F32, DType::U32, DType::F32];
     /// Their types in a product of bytes.
     pub const BYTES: [DType; 3] = [DType::U8, DType::U32, DType::I32];
+    /// Their types in a product of pairs.
+    pub const PAIRS: [DType; 3] = [DType::BF16, DType::U32, DType::F32];
+    /// The rows, and the columns, of a tile unit's tile of sums.
+    pub const TILE_SIDE: u32 = 16;
+    /// The columns of a tile unit's panel.
+    pub const TILE_PANEL_COLUMNS: u32 = 32;
 }

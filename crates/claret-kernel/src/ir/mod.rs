@@ -428,11 +428,12 @@ impl Stmt {
             Self::Panel(panel) => {
                 let Panel { a, b, c, rows, depth, columns, accumulate } = &mut **panel;
                 let matrices = [a, b, c].map(|m| [&mut m.start.index, &mut m.stride]);
-                let strips = match columns {
-                    PanelColumns::Values(_) => None,
-                    PanelColumns::Strips { count, .. } => Some(count),
+                let across = match columns {
+                    PanelColumns::Values(_) => vec![],
+                    PanelColumns::Strips { count, .. } => vec![count],
+                    PanelColumns::Tiles { count, step, .. } => vec![count, step],
                 };
-                let sizes = [rows, depth, accumulate].into_iter().chain(strips);
+                let sizes = [rows, depth, accumulate].into_iter().chain(across);
                 matrices.into_iter().flatten().chain(sizes).collect()
             }
         }

@@ -184,6 +184,10 @@ pub struct Target {
     pub byte_panels: bool,
     /// Whether it reads `F16` weights as fast as `F32` ones.
     pub half_panels: bool,
+    /// Whether it multiplies pairs of `BF16`s, and faster than `F32`s.
+    pub pair_panels: bool,
+    /// Whether the processor also has a tile unit, as AMX is, for `BF16`s and bytes.
+    pub tile_unit: bool,
     /// The numbers that cost models read.
     pub machine: Machine,
 }
@@ -236,6 +240,12 @@ impl Target {
     /// Whether a microkernel or a matrix unit multiplies `U8` by `I8`.
     pub fn multiplies_bytes(&self) -> bool {
         self.byte_panels || self.matrix_units.iter().any(|unit| unit.sum_type.is_int())
+    }
+
+    /// Whether a microkernel or a unit multiplies `BF16`s as they are.
+    pub fn multiplies_bf16(&self) -> bool {
+        let is_bf16 = |unit: &MatrixUnit| unit.a_type == crate::DType::BF16;
+        self.pair_panels || self.tile_unit || self.matrix_units.iter().any(is_bf16)
     }
 
     /// Whether a matrix unit takes the codes of the 8-bit float `dtype`.
@@ -294,6 +304,8 @@ impl Target {
             panel: None,
             byte_panels: false,
             half_panels: false,
+            pair_panels: false,
+            tile_unit: false,
             machine: Machine::default(),
         }
     }

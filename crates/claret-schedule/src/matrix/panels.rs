@@ -42,6 +42,8 @@ pub(crate) struct Panels<'k> {
     /// The width of each.
     pub columns: u32,
     pub shape: PanelShape,
+    /// The parts of each operand, if a tile unit multiplies them.
+    pub tile_parts: Option<u32>,
 }
 
 /// A product with one panel.
@@ -111,6 +113,12 @@ impl<'k> Panels<'k> {
         extents: &Extents,
         adds: Value<'k>,
     ) {
+        if let Some(parts) = self.tile_parts {
+            let product = Product { a, b: self.first.clone(), c: c.clone(), extents, adds };
+            let count = int(e, &extents.columns);
+            let step = int(e, &self.step);
+            return product.call_microkernel(e, PanelColumns::Tiles { count, step, parts });
+        }
         e.repeat(extents.columns.div_ceil(self.columns), |panel| {
             let b = self.first.from(0, &self.step * &panel);
             let product = Product { a, b, c: c.from(0, panel * self.columns), extents, adds };

@@ -2,7 +2,7 @@
 //! and what makes a convolution an implicit GEMM.
 
 use claret_graph::Expr;
-use claret_kernel::{Index, Position, Value};
+use claret_kernel::{DType, Index, Position, Value};
 
 use super::tile::Tile;
 use crate::emit::{Emitter, Evaluator, Lanes, Mask};
@@ -157,12 +157,12 @@ impl<'a> Window<'a> {
         options.find(suits).unwrap_or(Chunking { lanes: Lanes(1), direction: Direction::Across })
     }
 
-    /// The window as a tile of the tensor that it reads, if it is laid out as one.
-    pub fn in_place<'k>(&self, e: &Emitter<'k>) -> Option<Tile<'k>> {
+    /// The window as a tile of the tensor that it reads, if it is laid out as one of `dtype`.
+    pub fn in_place<'k>(&self, e: &Emitter<'k>, dtype: DType) -> Option<Tile<'k>> {
         let row = e.any(&self.rows.extent);
         let column = e.any(&self.columns.extent);
         let element = (self.element)(&row, &column);
-        let copy = e.as_copy(&element, &Mask::default(), element.dtype())?;
+        let copy = e.as_copy(&element, &Mask::default(), dtype)?;
         let with = |at: &Index, var: &Index, value: i64| match var.as_var() {
             Some(var) => at.with(var, value),
             None => at.clone(),
@@ -282,7 +282,10 @@ impl<'a> Window<'a> {
                 Direction::Down => Mask::default().below(&absolute.row, extent),
             };
             let element = (self.element)(&absolute.row, &absolute.column);
-            let value = Evaluator::new(e, lanes, &[]).value(&element, &mask);
+            let value = match e.as_copy(&element, &mask, tile.buffer.dtype()) {
+                Some(copy) => e.read(lanes, copy.buffer, &copy.at, &copy.mask),
+                None => Evaluator::new(e, lanes, &[]).value(&element, &mask),
+            };
             let to = tile.at(position.row, position.column);
             e.write(lanes, tile.buffer, &to, &Mask::default(), value);
         };

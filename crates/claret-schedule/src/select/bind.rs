@@ -9,7 +9,7 @@ use claret_kernel::{DType, Target, fingerprint};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::halves::{half_activations, stored_type};
+use super::halves::{Halves, half_activations, stored_type};
 use super::jobs::{Job, Scratch, When};
 use super::records::CodeLayout;
 use super::routing;
@@ -24,6 +24,7 @@ use crate::task::packing::Packing;
 use crate::task::range::Range;
 use crate::task::records::Records;
 use crate::task::sizes::Sizes;
+use crate::task::tile_unit::is_worth_splitting;
 use crate::task::{Accuracy, AttentionWork, Contraction, Operand, Right, Route, Task, Work};
 use crate::templates::routines;
 
@@ -79,8 +80,12 @@ struct Binder<'a> {
     target: &'a Target,
     precision: Precision,
     scratch: Scratch,
-    /// The `F32` activations that are stored as `F16`.
+    /// The 16-bit type that operands are stored as, and the `F32` activations that take it.
+    half: Option<DType>,
     halves: FxHashSet<Tensor>,
+    /// The rounded copy of each activation that has one, and the reverse.
+    copies: FxHashMap<Tensor, Tensor>,
+    originals: FxHashMap<Tensor, Tensor>,
     /// For each table that a product also reads, its packed form, which then serves gathers too.
     packed_tables: FxHashMap<Tensor, Weight>,
     bindings: Bindings,
@@ -95,20 +100,26 @@ struct Binder<'a> {
 pub(super) fn bind(
     fused: &Fused,
     jobs: &[Job],
-    scratch: Scratch,
+    mut scratch: Scratch,
     target: &Target,
     precision: Precision,
 ) -> Bindings {
-    let halves = match precision.stores_halves(target) {
-        true => half_activations(fused),
-        false => FxHashSet::default(),
-    };
+    let half = precision.stored_half(target);
+    let of_strips = jobs.iter().filter(|job| has_strips(job, target)).filter_map(products);
+    let kept = of_strips.flat_map(|it| it.a.reads()).filter_map(Expr::source).collect();
+    let Halves { narrowed: halves, copied } =
+        half.map(|half| half_activations(fused, half, kept)).unwrap_or_default();
+    let with_copy = |tensor| (tensor, scratch.add(DType::BF16, fused.graph[tensor].shape.clone()));
+    let copies: FxHashMap<_, _> = copied.into_iter().map(with_copy).collect();
     let mut binder = Binder {
         fused,
         target,
         precision,
         scratch,
+        half,
         halves,
+        originals: copies.iter().map(|(&original, &copy)| (copy, original)).collect(),
+        copies,
         packed_tables: FxHashMap::default(),
         bindings: Bindings::default(),
         task_numbers: FxHashMap::default(),
@@ -123,6 +134,11 @@ pub(super) fn bind(
         binder.job(job);
     }
     binder.bindings
+}
+
+/// Whether a job's weights are quantised strips, which a CPU multiplies with vectors.
+fn has_strips(job: &Job, target: &Target) -> bool {
+    target.panel.is_some() && matches!(job.storage, Some(Storage::Codes(_)))
 }
 
 /// The operands of a job of products.
@@ -190,6 +206,12 @@ impl Binder<'_> {
             true => stored_type([&attention.query, &attention.key, &attention.value]),
             false => DType::F32,
         };
+        let attention = Attention {
+            query: self.with_copies(&attention.query),
+            key: self.with_copies(&attention.key),
+            value: self.with_copies(&attention.value),
+            ..attention.clone()
+        };
         let attention = attention.map(|expr| self.expr(expr));
         let mut key_range = job.key_range.clone();
         let KeyRange { starts, ends, score_inside } = &mut key_range;
@@ -207,13 +229,28 @@ impl Binder<'_> {
 
     fn atom(&self, job: &Job, a: &Expr, rights: &[&Expr]) -> Atom {
         let stored = stored_type([a].into_iter().chain(rights.iter().copied()));
-        Atom::choose(self.target, self.precision, job.encoding.map_or(stored, DType::Narrow))
+        let atom =
+            Atom::choose(self.target, self.precision, job.encoding.map_or(stored, DType::Narrow));
+        let Some(parts) = atom.tile_parts() else { return atom };
+        let Products { axes, .. } = products(job).expect("the job is a product");
+        let gains = !has_strips(job, self.target) && (parts == 1 || is_worth_splitting(axes));
+        if gains { atom } else { Atom::Panels(Atom::panel_shape(self.target)) }
+    }
+
+    /// Whether a CPU multiplies these operands as pairs of `bf16`s. It would take longer to round a
+    /// convolution's `F32` input term by term than pairs save.
+    fn takes_pairs(&self, axes: &Axes, a: &Expr, rights: &[&Expr]) -> bool {
+        let stored = stored_type([a].into_iter().chain(rights.iter().copied()));
+        let mut sources = a.reads().into_iter().filter_map(Expr::source);
+        let is_rounded = |it| self.halves.contains(&it) || self.copies.contains_key(&it);
+        let is_cheap = axes.k.len() == 1 || sources.all(is_rounded);
+        let may_round = stored.is_float() && self.precision == Precision::Bf16 && is_cheap;
+        self.target.multiplies_bf16() && (may_round || stored == DType::BF16)
     }
 
     fn accuracy(&self, job: &Job, a: &Expr, rights: &[&Expr]) -> Accuracy {
         let has_unit = self.atom(job, a, rights).unit().is_some();
-        let rounds_operands = self.precision.stores_halves(self.target)
-            || (self.precision != Precision::F32 && has_unit);
+        let rounds_operands = self.half.is_some() || (self.precision != Precision::F32 && has_unit);
         if job.is_rounded || rounds_operands { Accuracy::Half } else { Accuracy::Single }
     }
 
@@ -241,11 +278,12 @@ impl Binder<'_> {
             return Some(Weight::Quantized { siblings, axes: axes.clone(), layout });
         }
         let dtype = match stored_type(rights.iter().copied()) {
-            DType::F32 if self.precision.stores_halves(self.target) => DType::F16,
+            DType::F32 => self.half.unwrap_or(DType::F32),
             own => own,
         };
         let columns = claret_graph::fuse::volume(&axes.n).at(&[]) as u64;
         let packing = Packing::choose(self.target, self.atom(job, a, &rights), columns, dtype);
+        let packing = if self.takes_pairs(axes, a, &rights) { packing.in_pairs() } else { packing };
         Some(Weight::Packed { siblings, axes: axes.clone(), packing })
     }
 
@@ -260,7 +298,7 @@ impl Binder<'_> {
                 CodeLayout::Records(records) => Right::Quantized(self.weight(weight), records),
                 CodeLayout::Strips(blocks) => Right::Strips(self.weight(weight), blocks),
             },
-            _ => Right::Computed(self.expr(rights[0])),
+            _ => Right::Computed(self.expr(&self.with_copies(rights[0]))),
         };
         let with_stores = job.groups.chunks(job.results as usize).flat_map(<[Group]>::last);
         let siblings = with_stores.map(|group| self.stores(group)).collect();
@@ -274,7 +312,7 @@ impl Binder<'_> {
             axes: axes.clone(),
             statistics: job.statistics.iter().map(|(op, body)| (*op, self.expr(body))).collect(),
             results: job.results,
-            a: self.expr(a),
+            a: self.expr(&self.with_copies(a)),
             b,
             route: job.route.as_ref().map(|route| self.route(route)),
             siblings,
@@ -328,7 +366,11 @@ impl Binder<'_> {
     }
 
     fn stores(&mut self, group: &Group) -> Vec<Store> {
-        group.stores.iter().map(|store| self.store(store)).collect()
+        let copy = |store: &Store| {
+            Some(Store { tensor: *self.copies.get(&store.tensor)?, ..store.clone() })
+        };
+        let copies = group.stores.iter().filter_map(copy).collect_vec();
+        group.stores.iter().chain(&copies).map(|store| self.store(store)).collect()
     }
 
     fn store(&mut self, Store { tensor, coords, value }: &Store) -> Store {
@@ -341,6 +383,16 @@ impl Binder<'_> {
         let operand = self.tensor(tensor);
         self.operands[operand.index()].1.written = true;
         operand
+    }
+
+    /// An `operand` of a product, which loads rounded copies where there are any.
+    fn with_copies(&self, operand: &Expr) -> Expr {
+        operand.replace_reads(|part| match part.kind() {
+            Kind::Load(tensor, coords) if self.copies.contains_key(tensor) => {
+                Expr::new(part.dtype(), Kind::Load(self.copies[tensor], coords.clone()))
+            }
+            _ => part,
+        })
     }
 
     /// `expr` in terms of the task's operands.
@@ -364,6 +416,10 @@ impl Binder<'_> {
 
     /// Where `tensor` is, and how it is stored there.
     fn locate(&mut self, tensor: Tensor) -> (Source, Operand) {
+        if let Some(&original) = self.originals.get(&tensor) {
+            let (_, operand) = self.locate(original);
+            return (Source::Activation(tensor), Operand { dtype: DType::BF16, ..operand });
+        }
         if let Some(scratch) = self.scratch.get(tensor) {
             let operand = Operand::dense(scratch.dtype, scratch.shape.clone());
             return (Source::Activation(tensor), operand);
@@ -378,7 +434,8 @@ impl Binder<'_> {
             (_, Some(position)) => Source::Fixed(Slot::Output(position)),
             (_, None) => Source::Activation(tensor),
         };
-        let dtype = if self.halves.contains(&tensor) { DType::F16 } else { node.dtype.carrier() };
+        let half = self.half.filter(|_| self.halves.contains(&tensor));
+        let dtype = half.unwrap_or(node.dtype.carrier());
         (source, Operand { dtype, shape: node.shape.clone(), order, written: false })
     }
 

@@ -43,16 +43,37 @@ fn multiplied(group: &Group) -> Vec<&Expr> {
     }
 }
 
-/// The `F32` activations that [`Precision::F16`](crate::Precision::F16) stores as `F16`: those going
-/// into and out of products, and those made from them element for element. Masks and statistics,
-/// which can be far out of its range, stay as they are.
-pub(super) fn half_activations(fused: &Fused) -> FxHashSet<Tensor> {
+fn sources<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> FxHashSet<Tensor> {
+    exprs.into_iter().flat_map(Expr::reads).filter_map(Expr::source).collect()
+}
+
+/// The `F32` activations that a lower [`Precision`](crate::Precision) stores in 16 bits.
+#[derive(Default)]
+pub(super) struct Halves {
+    /// Those that are stored in no other way.
+    pub narrowed: FxHashSet<Tensor>,
+    /// Those that have a rounded copy for products to read.
+    pub copied: Vec<Tensor>,
+}
+
+/// The activations to store as `half`, which leave out those that are `kept`.
+///
+/// As `F16`, they are those going into and out of products, and those made from them element for
+/// element. Masks and statistics, which can be far out of its range, stay as they are.
+///
+/// `BF16` has so few bits that only the operands take it. A norm's result that is also added to later
+/// ones stays whole for that, or else a transformer's state would be rounded in every layer.
+pub(super) fn half_activations(fused: &Fused, half: DType, kept: FxHashSet<Tensor>) -> Halves {
     let graph = &fused.graph;
-    let reads = fused.groups.iter().flat_map(multiplied).flat_map(Expr::reads);
-    let operands: FxHashSet<Tensor> = reads.filter_map(Expr::source).collect();
+    let operands = sources(fused.groups.iter().flat_map(multiplied));
+    let read_otherwise = sources(fused.groups.iter().flat_map(|group| {
+        let operands = multiplied(group);
+        group.exprs().filter(move |expr| !operands.contains(expr))
+    }));
     let custom = fused.groups.iter().filter(|group| matches!(group.anchor, Anchor::Opaque { .. }));
     let mut exact: FxHashSet<Tensor> = custom.flat_map(Group::sources).collect();
     exact.extend(graph.outputs());
+    exact.extend(kept);
     // What is read as an integer may be a whole sum of products.
     let read_as_integer = |part: &Expr| {
         let Kind::Cast(float) = part.kind() else { return None };
@@ -61,19 +82,23 @@ pub(super) fn half_activations(fused: &Fused) -> FxHashSet<Tensor> {
     let parts = Expr::parts_of(fused.groups.iter().flat_map(Group::exprs));
     exact.extend(parts.into_iter().filter_map(read_as_integer));
 
-    let mut halves = FxHashSet::default();
+    let mut halves = Halves::default();
     for group in &fused.groups {
         let sources = group.sources();
+        let is_product = !matches!(group.anchor, Anchor::Rows(_));
         for tensor in group.stores.iter().map(|store| store.tensor) {
             let is_half_peer = |source: &Tensor| {
-                halves.contains(source) && graph[*source].count() == graph[tensor].count()
+                halves.narrowed.contains(source) && graph[*source].count() == graph[tensor].count()
             };
-            let is_near_product = !matches!(group.anchor, Anchor::Rows(_))
-                || operands.contains(&tensor)
-                || sources.iter().any(is_half_peer);
-            let is_exact = exact.contains(&tensor);
-            if is_near_product && graph[tensor].dtype == DType::F32 && !is_exact {
-                halves.insert(tensor);
+            let is_near_product = is_product || sources.iter().any(is_half_peer);
+            let is_wanted = operands.contains(&tensor) || (half == DType::F16 && is_near_product);
+            if !is_wanted || graph[tensor].dtype != DType::F32 || exact.contains(&tensor) {
+                continue;
+            }
+            if half == DType::BF16 && !is_product && read_otherwise.contains(&tensor) {
+                halves.copied.push(tensor);
+            } else {
+                halves.narrowed.insert(tensor);
             }
         }
     }

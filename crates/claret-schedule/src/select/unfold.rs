@@ -219,7 +219,7 @@ impl Unfolder<'_> {
     /// The type that a product's operands are multiplied in, if it is narrow enough to gain.
     fn narrow_type(&self, a: &Expr, b: &Expr) -> Option<DType> {
         match stored_type([a, b]) {
-            DType::F32 => self.precision.stores_halves(self.target).then_some(DType::F16),
+            DType::F32 => self.precision.stored_half(self.target),
             dtype => Some(dtype),
         }
     }

@@ -62,6 +62,7 @@ impl Strips {
             Packing::Panels { columns, dtype } => {
                 (columns as usize, depth.div_ceil(PanelTypes::of(dtype).terms_per_word() as usize))
             }
+            Packing::Pairs { columns } => (columns as usize, depth.div_ceil(2)),
         };
         Self { packing, all_columns: size(&axes.n), columns, length }
     }
@@ -69,7 +70,7 @@ impl Strips {
     fn matrix_shape(self) -> Vec<usize> {
         match self.packing {
             Packing::Rows { .. } => vec![self.all_columns, self.length],
-            Packing::Panels { .. } => {
+            Packing::Panels { .. } | Packing::Pairs { .. } => {
                 vec![self.all_columns.div_ceil(self.columns), self.length, self.columns]
             }
         }
@@ -94,6 +95,7 @@ impl Strips {
             Packing::Rows { .. } => n * self.length + k,
             Packing::Panels { dtype: DType::U32, .. } => (k / 4 * self.columns + n) * 4 + k % 4,
             Packing::Panels { .. } => k * self.columns + n,
+            Packing::Pairs { .. } => (k / 2 * self.columns + n) * 2 + k % 2,
         }
     }
 
@@ -108,7 +110,7 @@ impl Strips {
     /// Fills the `bytes` of one strip of matrix `g`, which are zero.
     fn pack(self, weights: &Matrices<'_>, g: usize, strip: usize, bytes: &mut [u8]) {
         let columns = self.columns_of(strip);
-        match self.packing.dtype() {
+        match self.value_type() {
             DType::F32 if matches!(self.packing, Packing::Rows { rounded: true, .. }) => {
                 let round =
                     |value: f32| Scalar::from(value).unary(UnaryOp::RoundTf32).bits() as u32;
@@ -137,9 +139,13 @@ impl Strips {
         weights.visit(g, columns, |n, k, value| values[self.at(n, k)] = encode(value));
     }
 
-    /// The type of each value, which in a panel of bytes is part of a word.
+    /// The type of each value, which in a panel of bytes or pairs is part of a word.
     fn value_type(self) -> DType {
-        if self.packing.dtype().is_int() { DType::I8 } else { self.packing.dtype() }
+        match self.packing.dtype() {
+            _ if matches!(self.packing, Packing::Pairs { .. }) => DType::BF16,
+            dtype if dtype.is_int() => DType::I8,
+            dtype => dtype,
+        }
     }
 
     /// Whether a constant of this type is packed with no loss.
@@ -280,6 +286,7 @@ impl Weight {
                 && graph[*tensor].shape.iter().eq(own.map(Var::extent))
         };
         let is_table = b.dtype().is_float()
+            && packing.dtype().is_float()
             && (is_in_order([n, k]) || is_in_order([k, n]))
             && Strips::new(*packing, axes).keeps(graph[*tensor].dtype);
         is_table.then_some(*tensor)

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use claret_kernel::ir::Panel;
 use claret_kernel::{DType, DeviceClass, MatrixUnit, PanelShape, Target};
 use serde::{Deserialize, Serialize};
 
+use super::tile_unit;
 use crate::Precision;
 
 /// The bytes in a cache line.
@@ -58,6 +60,8 @@ pub(crate) enum Atom {
     Fma,
     /// A CPU's register tile of wide vectors.
     Panels(PanelShape),
+    /// A CPU's tile unit, which takes floats in so many `bf16` parts.
+    Tiles { parts: u32 },
 }
 
 /// How `unit` can multiply operands whose values are all `stored`s, if it meets `precision`.
@@ -68,6 +72,7 @@ fn form(unit: MatrixUnit, stored: DType, precision: Precision) -> Option<Form> {
         DType::F32 if precision == Precision::F32 => Some(Form::HiLo),
         DType::F32 => Some(Form::Whole),
         DType::F16 if stored.is_float() && precision == Precision::F16 => Some(Form::Whole),
+        DType::BF16 if stored.is_float() && precision == Precision::Bf16 => Some(Form::Whole),
         own => (own == stored).then_some(Form::Whole),
     }
 }
@@ -75,6 +80,9 @@ fn form(unit: MatrixUnit, stored: DType, precision: Precision) -> Option<Form> {
 impl Atom {
     /// The fastest atom that meets `precision`, for operands whose values are all `stored`s.
     pub fn choose(target: &Target, precision: Precision, stored: DType) -> Self {
+        if target.tile_unit {
+            return Self::Tiles { parts: tile_unit::parts(precision, stored) };
+        }
         if target.class == DeviceClass::Cpu {
             return Self::Panels(Self::panel_shape(target));
         }
@@ -93,6 +101,26 @@ impl Atom {
         let lanes = target.vector_lanes.max(4);
         let columns = lanes * if lanes >= 16 { 4 } else { 2 };
         target.panel.unwrap_or(PanelShape { rows: 6, columns, lanes })
+    }
+
+    /// The shape of its panels, on a CPU.
+    pub fn panels(self) -> Option<PanelShape> {
+        let side = Panel::TILE_SIDE;
+        match self {
+            Self::Panels(shape) => Some(shape),
+            Self::Tiles { .. } => {
+                Some(PanelShape { rows: side, columns: Panel::TILE_PANEL_COLUMNS, lanes: side })
+            }
+            Self::Mma(..) | Self::Fma => None,
+        }
+    }
+
+    /// The parts of each operand, if it is a tile unit.
+    pub fn tile_parts(self) -> Option<u32> {
+        match self {
+            Self::Tiles { parts } => Some(parts),
+            _ => None,
+        }
     }
 
     /// The matrix unit, if it is one.
@@ -140,7 +168,7 @@ impl Atom {
 
     /// Whether a work-group is a single work-item, which takes a whole tile.
     pub fn is_single_item(self) -> bool {
-        matches!(self, Self::Panels(_))
+        self.panels().is_some()
     }
 
     /// The work-items that share one product.
@@ -161,6 +189,9 @@ impl Atom {
             }
             Self::Fma => Shape { rows: 1, columns: 1, depth: 4 },
             Self::Panels(panel) => Shape { rows: panel.rows, columns: panel.lanes, depth: 1 },
+            Self::Tiles { .. } => {
+                Shape { rows: Panel::TILE_SIDE, columns: Panel::TILE_SIDE, depth: 1 }
+            }
         }
     }
 
@@ -194,6 +225,8 @@ impl fmt::Display for Atom {
             Self::Mma(unit, Form::Whole) => write!(f, "{unit}"),
             Self::Fma => f.write_str("fma"),
             Self::Panels(_) => f.write_str("panels"),
+            Self::Tiles { parts: 1 } => f.write_str("tiles"),
+            Self::Tiles { parts } => write!(f, "tiles in {parts} parts"),
         }
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod point;
 pub(crate) mod range;
 pub(crate) mod records;
 pub(crate) mod sizes;
+pub(crate) mod tile_unit;
 
 use claret_graph::fuse::{Rows, Store, volume};
 use claret_graph::{Attention, Axes, Expr, Kind, Origin, Schedule, Tensor};

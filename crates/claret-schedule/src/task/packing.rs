@@ -5,6 +5,7 @@ use claret_kernel::ir::Panel;
 use claret_kernel::{DType, PanelShape, Target};
 
 use super::atom::Atom;
+use super::{Contraction, Right};
 
 /// The types of the three matrices of a product on a CPU.
 #[derive(Clone, Copy)]
@@ -18,6 +19,15 @@ impl PanelTypes {
     /// Those of a product that has an operand of this type.
     pub fn of(operand: DType) -> Self {
         let [a, b, c] = if operand.is_int() { Panel::BYTES } else { Panel::FLOATS };
+        Self { a, b, c }
+    }
+
+    /// Those of `contraction`.
+    pub fn of_product(contraction: &Contraction) -> Self {
+        let Right::Packed(_, Packing::Pairs { .. }) = contraction.b else {
+            return Self::of(contraction.a.dtype());
+        };
+        let [a, b, c] = Panel::PAIRS;
         Self { a, b, c }
     }
 
@@ -55,25 +65,38 @@ pub(crate) enum Packing {
     /// `[matrix][n / columns][k][n % columns]`, the last panel padded with zeros. A `U32` holds
     /// the bytes of four `k`.
     Panels { columns: u32, dtype: DType },
+    /// The same, with a `U32` for the `bf16`s of two `k`.
+    Pairs { columns: u32 },
 }
 
 impl Packing {
     /// The type of the stored elements.
     pub fn dtype(self) -> DType {
-        let (Self::Rows { dtype, .. } | Self::Panels { dtype, .. }) = self;
-        dtype
+        match self {
+            Self::Rows { dtype, .. } | Self::Panels { dtype, .. } => dtype,
+            Self::Pairs { .. } => DType::U32,
+        }
+    }
+
+    /// The same layout for operands that are multiplied as `bf16`s.
+    pub fn in_pairs(self) -> Self {
+        match self {
+            Self::Panels { columns, .. } => Self::Pairs { columns },
+            other => other,
+        }
     }
 
     /// The layout for `atom` of an operand with `columns` columns, whose elements may be kept as
     /// `dtype`.
     pub fn choose(target: &Target, atom: Atom, columns: u64, dtype: DType) -> Self {
+        let panels = |columns| {
+            let stays_half = dtype == DType::F16 && target.half_panels;
+            let dtype = if stays_half { dtype } else { PanelTypes::of(dtype).b };
+            Self::Panels { columns, dtype }
+        };
         match atom {
-            Atom::Panels(shape) => {
-                let columns = panel_columns(shape, columns);
-                let stays_half = dtype == DType::F16 && target.half_panels;
-                let dtype = if stays_half { dtype } else { PanelTypes::of(dtype).b };
-                Self::Panels { columns, dtype }
-            }
+            Atom::Panels(shape) => panels(panel_columns(shape, columns)),
+            Atom::Tiles { .. } => panels(Panel::TILE_PANEL_COLUMNS),
             Atom::Fma => Self::Rows { dtype, rounded: false },
             Atom::Mma(unit, _) => Self::Rows { dtype: unit.b_type, rounded: atom.rounds() },
         }

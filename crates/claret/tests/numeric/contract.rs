@@ -48,7 +48,7 @@ fn batched(a: &Nd, b: &Nd) -> Nd {
     })
 }
 
-fn batched_product(shapes: [[i64; 3]; 2]) -> Graph {
+pub fn batched_product(shapes: [[i64; 3]; 2]) -> Graph {
     let mut graph = Graph::new();
     let [a, b] = shapes.map(|shape| input(&mut graph, &shape));
     let product = ops::matmul(&mut graph, a, b).unwrap();
@@ -56,7 +56,7 @@ fn batched_product(shapes: [[i64; 3]; 2]) -> Graph {
     graph
 }
 
-fn batched_example([g, m, n, k]: [usize; 4]) -> (Vec<Nd>, Vec<Nd>) {
+pub fn batched_example([g, m, n, k]: [usize; 4]) -> (Vec<Nd>, Vec<Nd>) {
     let (a, b) = (Nd::random(&[g, m, k], 1), Nd::random(&[g, k, n], 2));
     let product = batched(&a, &b);
     (vec![a, b], vec![product])

@@ -166,7 +166,11 @@ pub fn check_at(venue: &Venue, config: usize, graph: &Graph, examples: &[Example
 }
 
 fn check_session(venue: &Venue, session: &Session, settings: &str, examples: &[Example]) {
-    let tolerance = if venue.precision == Precision::F32 { 1e-5 } else { 5e-3 };
+    let tolerance = match venue.precision {
+        Precision::F32 => 1e-5,
+        Precision::Tf32 | Precision::F16 => 5e-3,
+        Precision::Bf16 => 2e-2,
+    };
     for (inputs, expected) in examples {
         let shapes: Vec<_> = inputs.iter().map(|input| &input.shape).collect();
         let context = format!("{}, {settings}, inputs {shapes:?}", venue.name);

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod attention;
+mod bf16;
 mod channels_last;
 mod closeness;
 mod contract;

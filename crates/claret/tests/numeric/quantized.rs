@@ -138,16 +138,22 @@ impl Case {
 
 /// Checks that a product of bytes is exact on `venue`'s matrix unit.
 pub fn check_unit(venue: &Venue) {
+    let graph = check_sums(venue);
+    assert!(venue.uses_a_unit(&graph, &[]), "{}", venue.name);
+}
+
+/// Checks that a product of bytes is exact, and gives its graph.
+pub fn check_sums(venue: &Venue) -> Graph {
     let mut case = Case::default();
     let (a, left) = case.operand(U8, (&[70, 200], Input), Some((&[], Constant)));
     let (b, right) = case.operand(I8, (&[200, 90], Constant), Some((&[], Constant)));
     let product = ops::matmul(&mut case.graph, a, b).unwrap();
     case.graph.output(product);
-    assert!(venue.uses_a_unit(&case.graph, &[]), "{}", venue.name);
     for config in [0, 11] {
         let got = run(&venue.session(&case.graph, config), &case.inputs).unwrap();
         assert!(got[0].data == left.matmul(&right).data, "{}, config {config}", venue.name);
     }
+    case.graph
 }
 
 #[test]

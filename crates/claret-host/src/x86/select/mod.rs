@@ -80,6 +80,9 @@ impl Selector<'_> {
         let holder = match data {
             InstructionData::CallIndirect { .. } => self.call(args)?,
             InstructionData::Store { opcode, args: [value, address], offset, .. } => {
+                if let Some(from) = self.copied_halves(inst, opcode, value) {
+                    return self.copy_halves(self.type_of(value), from, (address, offset.into()));
+                }
                 return self.store(opcode, value, address, offset.into());
             }
             _ if data.opcode().can_store() => return None,

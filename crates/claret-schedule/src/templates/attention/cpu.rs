@@ -52,6 +52,7 @@ impl Tiles {
 struct Kernel<'b, 'k> {
     block: &'b Block<'b, 'k>,
     tiles: Tiles,
+    tile_parts: Option<u32>,
     lanes: Lanes,
     scores: Tile<'k>,
     /// The weighted values so far. In a compensated sum, only those that are not yet in `totals`.
@@ -64,7 +65,8 @@ struct Kernel<'b, 'k> {
 /// The most variables that a softmax has.
 const SOFTMAX_WORDS: u32 = 3;
 
-pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles) {
+/// `tile_parts` are those of each operand, if a tile unit multiplies them.
+pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles, tile_parts: Option<u32>) {
     let e = block.e;
     let tile = |rows, columns| Tile::local(e, DType::F32, rows, tiles.stride(columns));
     let queries = tile(tiles.queries, tiles.depth);
@@ -74,6 +76,7 @@ pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles) {
     let kernel = Kernel {
         block,
         tiles,
+        tile_parts,
         lanes: Lanes(e.target.vector_lanes),
         scores: tile(tiles.queries, tiles.keys),
         output: tile(tiles.queries, tiles.width),
@@ -110,9 +113,11 @@ impl<'b, 'k> Kernel<'b, 'k> {
     fn panels(&self, tile: &Tile<'k>, columns: u32) -> Panels<'k> {
         let shape = self.tiles.shape;
         let mut widths = (1..=shape.columns / shape.lanes).map(|vectors| vectors * shape.lanes);
-        let width =
-            widths.rfind(|&it| columns.is_multiple_of(it)).expect("tiles are whole vectors wide");
-        Panels { first: tile.clone(), step: width.into(), columns: width, shape }
+        // A tile unit's last panel may be narrower than the rest.
+        let tile_parts = self.tile_parts;
+        let serves = |&width: &u32| tile_parts.is_some() || columns.is_multiple_of(width);
+        let width = widths.rfind(serves).expect("tiles are whole vectors wide");
+        Panels { first: tile.clone(), step: width.into(), columns: width, shape, tile_parts }
     }
 
     fn each_row(&self, body: impl FnOnce(&Index)) {

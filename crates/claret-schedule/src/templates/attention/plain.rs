@@ -1,7 +1,7 @@
 //! The configs of attention with no matrix unit, and the model of their cost.
 
 use claret_graph::fuse::HeadSize;
-use claret_kernel::{DeviceClass, Index, PanelShape, Target};
+use claret_kernel::{DType, DeviceClass, Index, PanelShape, Target};
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +12,15 @@ use crate::emit::{Emitter, Summation};
 use crate::task::atom::Atom;
 use crate::task::packing::{panel_columns, panel_penalty};
 use crate::task::sizes::Sizes;
+use crate::task::tile_unit::{self, SPLIT_ELEMENT};
 use crate::task::{AttentionWork, Task, Work};
 use crate::templates::template::{Cost, Template, max_threads, overloads, spill_factor};
 
 /// The most features in a head. A larger one's outputs would not stay in registers.
 const LARGEST_HEAD: u32 = 256;
+
+/// The queries in a block on a CPU, before they are rounded up to whole atoms.
+const CPU_QUERIES: [u32; 7] = [1, 32, 64, 100, 128, 196, 256];
 
 /// The blocks that attention is computed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,11 +37,8 @@ pub(in crate::templates) struct Plain<'a> {
 
 /// Whether heads of this size have a config on `target`.
 pub(crate) fn fits(target: &Target, head: HeadSize) -> bool {
-    head.key.max(head.value) <= LARGEST_HEAD && !configs(target, head).is_empty()
-}
-
-fn panel_shape(target: &Target) -> Option<PanelShape> {
-    (target.class == DeviceClass::Cpu).then(|| Atom::panel_shape(target))
+    let shape = (target.class == DeviceClass::Cpu).then(|| Atom::panel_shape(target));
+    head.key.max(head.value) <= LARGEST_HEAD && !configs(target, shape, head).is_empty()
 }
 
 fn cpu_tiles(shape: PanelShape, head: HeadSize, config: Config) -> cpu::Tiles {
@@ -48,10 +49,11 @@ fn gpu_tiles(target: &Target, head: HeadSize, config: Config) -> Option<fma::Til
     fma::Tiles::new(target, head, config.threads, config.queries, config.keys)
 }
 
-fn configs(target: &Target, head: HeadSize) -> Vec<Config> {
+/// `shape` is that of the panels, on a CPU.
+fn configs(target: &Target, shape: Option<PanelShape>, head: HeadSize) -> Vec<Config> {
     let config = |(threads, queries, keys)| Config { threads, queries, keys };
-    if let Some(shape) = panel_shape(target) {
-        let queries = [1, 6, 11, 17, 22, 33, 43].map(|blocks| blocks * shape.rows);
+    if let Some(shape) = shape {
+        let queries = CPU_QUERIES.map(|count| count.div_ceil(shape.rows) * shape.rows);
         let fits = |&it: &Config| cpu_tiles(shape, head, it).local_bytes() <= target.local_memory;
         return iproduct!([1], queries, (16..=256).step_by(16)).map(config).filter(fits).collect();
     }
@@ -79,13 +81,21 @@ const GPU_REGISTERS: f64 = 72.0;
 
 impl Plain<'_> {
     /// The cycles that one block of keys takes on a CPU.
-    fn cpu_block(shape: PanelShape, problem: &Problem, config: Config) -> f64 {
+    fn cpu_block(&self, shape: PanelShape, problem: &Problem, config: Config) -> f64 {
         let tiles = cpu_tiles(shape, problem.head_size, config);
         let features = f64::from(tiles.depth + tiles.width);
         let penalty = panel_penalty(shape, panel_columns(shape, config.keys.into()));
         let rows = f64::from(config.queries).min(problem.queries as f64);
-        let per_score = features * penalty / f64::from(2 * shape.lanes) + CPU_SCORE;
-        f64::from(config.keys) * (rows * per_score + features) + rows * CPU_ROW
+        let keys = f64::from(config.keys);
+        let multiplying = match self.work.atom.tile_parts() {
+            Some(parts) => {
+                let sizes = [rows, keys, features].map(|size| size as u64);
+                let split = (rows + keys) * features + rows * keys;
+                tile_unit::cycles(DType::F32, parts, sizes) + split * SPLIT_ELEMENT
+            }
+            None => rows * keys * features * penalty / f64::from(2 * shape.lanes),
+        };
+        multiplying + keys * (rows * CPU_SCORE + features) + rows * CPU_ROW
     }
 
     /// The cycles that one block of keys takes on a GPU, where each core has so many `groups`.
@@ -117,14 +127,14 @@ impl<'a> Template<'a> for Plain<'a> {
     }
 
     fn configs(&self, problem: &Problem) -> Vec<Config> {
-        configs(self.target, problem.head_size)
+        configs(self.target, self.work.atom.panels(), problem.head_size)
     }
 
     fn cost(&self, problem: &Problem, config: Config) -> Cost {
         let groups = problem.groups_per_core(config.queries, self.target.compute_units) as f64;
         let blocks = groups * problem.keys.div_ceil(config.keys.into()) as f64;
-        if let Some(shape) = panel_shape(self.target) {
-            return (blocks * Self::cpu_block(shape, problem, config)).into();
+        if let Some(shape) = self.work.atom.panels() {
+            return (blocks * self.cpu_block(shape, problem, config)).into();
         }
         let tiles = gpu_tiles(self.target, problem.head_size, config).expect("the config fits");
         Cost {
@@ -146,8 +156,10 @@ impl<'a> Template<'a> for Plain<'a> {
     fn generate(&self, e: &Emitter<'_>, config: Config) -> Index {
         let block = Block::new(e, self.work, config.queries, config.keys);
         let head = head_size(self.work);
-        match panel_shape(self.target) {
-            Some(shape) => cpu::attend(&block, cpu_tiles(shape, head, config)),
+        match self.work.atom.panels() {
+            Some(shape) => {
+                cpu::attend(&block, cpu_tiles(shape, head, config), self.work.atom.tile_parts())
+            }
             None => {
                 fma::attend(&block, gpu_tiles(self.target, head, config).expect("the config fits"))
             }

@@ -7,7 +7,6 @@ use claret_kernel::{BlockedSum, DType, Index, Variable};
 use super::tiling::Layout;
 use crate::emit::{Emitter, Summation};
 use crate::matrix::window::{Span, Window};
-use crate::task::atom::Atom;
 use crate::task::point::Point;
 use crate::task::records::Records;
 use crate::task::{Contraction, Right};
@@ -80,12 +79,12 @@ impl<'e, 'k> Block<'e, 'k> {
         let [batches, m, n, terms] = [&axes.g, &axes.m, &axes.n, &axes.k].map(|axes| volume(axes));
         let pieces = volume(contraction.piece.as_slice());
         let row_tiles = m.div_ceil(layout.output.rows);
-        let height = match layout.atom {
+        let height = match layout.atom.panels() {
             // With few cores, tiles of even height matter more than a constant one.
-            Atom::Panels(shape) => {
+            Some(shape) => {
                 (m.div_ceil(&row_tiles).div_ceil(shape.rows) * shape.rows).least(layout.tile.rows)
             }
-            _ => layout.output.rows.into(),
+            None => layout.output.rows.into(),
         };
         let width = layout.output.columns;
         let siblings = contraction.siblings.len().into();

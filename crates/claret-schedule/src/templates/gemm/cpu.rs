@@ -18,13 +18,13 @@ use crate::task::packing::PanelTypes;
 pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
     let e = block.e;
     let tile = block.layout.tile;
-    let types = PanelTypes::of(block.contraction.a.dtype());
+    let types = PanelTypes::of_product(block.contraction);
     let new_tile =
         || Tile::local(e, types.c, tile.rows, block.layout.atom.sum_stride(tile.columns));
     let sums = new_tile();
     let multiply = |turn: Index| {
         let left = block.left(&turn);
-        let a = left.in_place(e).unwrap_or_else(|| stage_left(block, &left, types));
+        let a = left.in_place(e, types.a).unwrap_or_else(|| stage_left(block, &left, types));
         let extents = Extents {
             rows: block.rows.inside(),
             columns: block.columns.inside(),
@@ -104,13 +104,14 @@ fn right_panels<'k>(
     let e = block.e;
     let columns = panel_width(block.contraction, shape);
     let terms = types.terms_per_word();
+    let tile_parts = block.layout.atom.tile_parts();
     if let Right::Packed(tensor, _) = &block.contraction.b {
         let packed = e.task.operand(*tensor);
         let panel = &block.columns.origin / columns;
         let first_word = block.first_term(turn) / terms;
         let start = packed.address(&[block.matrix(&0.into()), panel, first_word, 0.into()]);
         let first = Tile::new(e.buffer(*tensor), start, columns);
-        return Panels { first, step: &packed.shape[2] * columns, columns, shape };
+        return Panels { first, step: &packed.shape[2] * columns, columns, shape, tile_parts };
     }
     let words = Window {
         element: Box::new(|number, n| {
@@ -122,5 +123,5 @@ fn right_panels<'k>(
     let first =
         staging(block, types.b, block.layout.tiling.depth / terms, block.layout.tile.columns);
     words.copy(e, &first, 1);
-    Panels { first, step: columns.into(), columns, shape }
+    Panels { first, step: columns.into(), columns, shape, tile_parts }
 }

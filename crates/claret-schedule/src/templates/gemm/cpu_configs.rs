@@ -42,7 +42,10 @@ const GROUP_START: f64 = 500.0;
 /// The width of a contraction's panels.
 pub(super) fn panel_width(contraction: &Contraction, shape: PanelShape) -> u32 {
     match (&contraction.b, volume(&contraction.axes.n).as_constant()) {
-        (Right::Packed(_, Packing::Panels { columns, .. }), _) => *columns,
+        _ if contraction.atom.tile_parts().is_some() => shape.columns,
+        (Right::Packed(_, Packing::Panels { columns, .. } | Packing::Pairs { columns }), _) => {
+            *columns
+        }
         (Right::Strips(..), _) => Blocks::STRIP,
         (_, Some(total)) => panel_columns(shape, total as u64),
         (_, None) => shape.columns,
@@ -66,16 +69,16 @@ pub(super) fn run(axes: &[Var]) -> u32 {
 }
 
 /// Whether the left operand is likely to need staging.
-fn is_gathered(contraction: &Contraction) -> bool {
+pub(super) fn is_gathered(contraction: &Contraction) -> bool {
     contraction.axes.k.len() > 1 || contraction.a.parts().len() > 1
 }
 
 fn terms_per_word(contraction: &Contraction) -> u32 {
-    PanelTypes::of(contraction.a.dtype()).terms_per_word()
+    PanelTypes::of_product(contraction).terms_per_word()
 }
 
 /// The bytes of the tiles of the two operands.
-fn staged_bytes(contraction: &Contraction, layout: Layout) -> u32 {
+pub(super) fn staged_bytes(contraction: &Contraction, layout: Layout) -> u32 {
     let words = layout.tiling.depth / terms_per_word(contraction);
     let left = layout.tile.rows * layout.atom.stride(words);
     let right = match contraction.b {
@@ -121,7 +124,8 @@ pub(super) fn configs(
         let layout = Layout::new(contraction, tiling);
         let cached = staged_bytes(contraction, layout) + layout.sum_bytes();
         let is_long = problem.k.div_ceil(tiling.depth.into()) > layout.longest_chain();
-        let totals = if is_long && terms == 1 { layout.sum_bytes() } else { 0 };
+        let totals =
+            if is_long && contraction.a.dtype().is_float() { layout.sum_bytes() } else { 0 };
         u64::from(cached) <= CACHED_BYTES && u64::from(cached + totals) <= target.local_memory
     };
     iproduct!(blocks, panels, depths.iter().copied()).map(tiling).filter(fits).collect()

@@ -14,6 +14,7 @@ mod epilogue;
 mod gpu_configs;
 mod pipeline;
 mod register_tile;
+mod tile_configs;
 pub(super) mod tiling;
 
 use claret_graph::Schedule;
@@ -75,12 +76,17 @@ impl<'a> Template<'a> for Gemm<'a> {
             Atom::Panels(shape) => {
                 cpu_configs::configs(self.contraction, shape, self.target, problem)
             }
+            Atom::Tiles { .. } => tile_configs::configs(self.contraction, self.target, problem),
             _ => gpu_configs::configs(self.contraction, self.target, problem),
         }
     }
 
     fn cost(&self, &problem: &Problem, tiling: Tiling) -> Cost {
         let layout = self.layout(tiling);
+        if let Atom::Tiles { parts } = layout.atom {
+            return tile_configs::cycles(self.contraction, parts, layout, self.target, problem)
+                .into();
+        }
         if layout.atom.is_single_item() {
             return cpu_configs::cycles(self.contraction, layout, self.target, problem).into();
         }
@@ -126,9 +132,9 @@ impl<'a> Template<'a> for Gemm<'a> {
         let block = Block::new(e, self.contraction, self.layout(tiling));
         let siblings = 0..self.contraction.siblings.len();
         let epilogues = siblings.map(|number| Epilogue::start(&block, number)).collect_vec();
-        let sums = match block.layout.atom {
-            Atom::Panels(shape) => cpu::sum(&block, shape),
-            _ => pipeline::sum(&block),
+        let sums = match block.layout.atom.panels() {
+            Some(shape) => cpu::sum(&block, shape),
+            None => pipeline::sum(&block),
         };
         for epilogue in epilogues {
             epilogue.finish(&sums);
