@@ -241,8 +241,12 @@ impl<'a> Template<'a> for Gemv<'a> {
         let waiting = groups / resident * (waits + slices) * machine.memory_latency;
         let loading = groups * turns * step_bytes * threads / machine.core_memory_bytes_per_cycle;
         let times = [issuing, waiting, loading];
-        let time =
-            times.into_iter().fold(0.0, f64::max) + UNHIDDEN_SHARE * times.iter().sum::<f64>();
+        // A group that decodes with no unit waits and issues in turn, so only other groups hide its waits.
+        let in_turn = match (self.source.unit, self.source.encoding) {
+            (None, Encoding::Records(_)) => waiting + issuing / resident,
+            _ => waiting,
+        };
+        let time = issuing.max(in_turn).max(loading) + UNHIDDEN_SHARE * times.iter().sum::<f64>();
         let time = time
             + groups * machine.streaming_group_start
             + machine.cold_instruction * ahead * step / 2.0;
