@@ -67,8 +67,10 @@ pub struct Dialect {
     /// The statements from which a loop is asked to stay rolled, if any is. Unrolled, its loads are
     /// hoisted until the registers spill.
     pub rolled_loops: Option<usize>,
-    /// Whether a loop of exactly two turns is asked to be unrolled. PoCL 7 can give it three otherwise.
-    pub unrolls_two_turns: bool,
+    /// Whether a loop with a uniform counter goes wrong once LLVM has moved its exit into its body.
+    /// PoCL 7 gives it a turn too many, or crashes. So a lone work-item's counters start from its
+    /// id, which is zero, and in a larger work-group a loop of two turns is unrolled.
+    pub mishandles_uniform_loops: bool,
     /// How halves are converted, where PTX does not do it.
     pub half_conversion: HalfConversion,
 }

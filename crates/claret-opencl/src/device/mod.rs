@@ -180,14 +180,14 @@ impl Profile {
         // PoCL splits `vstore16` into four stores.
         let unaligned_vectors = self.is_pocl() && target.class == DeviceClass::Cpu;
         // Only PoCL 3 is known not to need it.
-        let unrolls_two_turns =
+        let mishandles_uniform_loops =
             self.is_pocl() && !self.text(DRIVER).is_some_and(|it| it.starts_with("3."));
         Capabilities {
             target,
             dialect: Dialect {
                 language,
                 unaligned_vectors,
-                unrolls_two_turns,
+                mishandles_uniform_loops,
                 ..Dialect::default()
             },
             unified_memory,

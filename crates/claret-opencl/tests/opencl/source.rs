@@ -32,14 +32,19 @@ fn vectors_and_guards() {
 }
 
 #[test]
-fn only_a_loop_of_two_turns_is_unrolled_where_a_driver_needs_that() {
-    let dialect = Dialect { unrolls_two_turns: true, ..Dialect::default() };
-    for (end, is_unrolled) in [(4, false), (5, true), (8, true), (9, false)] {
-        let k = Builder::new("turns", [1, 1, 1]);
+fn uniform_loops_are_hidden_or_unrolled_where_a_driver_mishandles_them() {
+    let dialect = Dialect { mishandles_uniform_loops: true, ..Dialect::default() };
+    let printed = |items: u32, end: i32, dialect: Dialect| {
+        let k = Builder::new("turns", [items, 1, 1]);
         let y = k.output(I32);
         k.for_range(0, k.int(end), 4, |at| y.at(at).store(at));
-        assert_eq!(source(&k, &Target::cpu(8), dialect).contains("#pragma unroll"), is_unrolled);
+        source(&k, &Target::plain_gpu(), dialect)
+    };
+    for (end, is_unrolled) in [(4, false), (5, true), (8, true), (9, false)] {
+        assert_eq!(printed(2, end, dialect).contains("#pragma unroll"), is_unrolled);
     }
+    assert!(printed(1, 9, dialect).contains("= 0 + (int)get_local_id(0);"));
+    assert!(!printed(1, 9, Dialect::default()).contains("get_local_id"));
 }
 
 #[test]

@@ -203,10 +203,12 @@ impl<'a> Printer<'a> {
             }
             Stmt::For { counter, start, end, step, ref body } => {
                 let ty = type_name(self.ty(counter));
-                let is_unrolled =
-                    self.dialect.unrolls_two_turns && self.turns(start, end, step) == Some(2);
-                let [i, start, end, step] = [counter, start, end, step].map(|id| self.value(id));
-                if is_unrolled {
+                let has_two_turns = self.turns(start, end, step) == Some(2);
+                let [i, mut start, end, step] =
+                    [counter, start, end, step].map(|id| self.value(id));
+                if self.dialect.mishandles_uniform_loops && self.kernel.group_items() == 1 {
+                    start = format!("{start} + ({ty})get_local_id(0)");
+                } else if self.dialect.mishandles_uniform_loops && has_two_turns {
                     self.line("#pragma unroll");
                 } else if self.dialect.rolled_loops.is_some_and(|least| statements(body) >= least) {
                     self.line("#pragma unroll 1");
