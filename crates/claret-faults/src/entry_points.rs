@@ -18,6 +18,7 @@ const DEVICE_NOT_AVAILABLE: i32 = -2;
 const ALLOCATION_FAILURE: i32 = -4;
 const PLATFORM_NOT_FOUND: i32 = -1001;
 const FAILED_EVENTS: i32 = -14;
+const DEVICE_TYPE: u32 = 0x1000;
 const DEVICE_VERSION: u32 = 0x102f;
 const EXECUTION_STATUS: u32 = 0x11d3;
 const HOST_UNIFIED_MEMORY: u32 = 0x1035;
@@ -204,6 +205,11 @@ unsafe fn describe_device(_: &str, _: P, real: impl Fn() -> i32, query: u32, val
     if query == HOST_UNIFIED_MEMORY && !value.is_null() && driver().faults.discrete {
         // SAFETY: the answer is a `cl_bool`.
         unsafe { value.cast::<u32>().write_unaligned(0) };
+    }
+    if query == DEVICE_TYPE && !value.is_null() && driver().faults.gpu {
+        const GPU: u64 = 1 << 2;
+        // SAFETY: the answer is a `cl_device_type`.
+        unsafe { value.cast::<u64>().write_unaligned(GPU) };
     }
     if query == DEVICE_VERSION && !value.is_null() && driver().faults.oldest_version {
         const OLDEST: &[u8] = b"OpenCL 1.0";

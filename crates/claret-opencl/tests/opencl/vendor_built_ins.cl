@@ -4,7 +4,8 @@
 //
 // - Intel: the specification of cl_intel_subgroup_matrix_multiply_accumulate.
 // - AMD: the layouts that its matrix instruction calculator gives.
-// - Arm: the way that its Compute Library loads and stores the operands.
+// - Arm: the diagrams in its Compute Library's mat_mul_mmul.cl and mat_mul_quantized_mmul.cl.
+// - Qualcomm: the way that other engines call it, with signed bytes first.
 //
 // Work-items see each other's operands through `board`, which the test passes to each unit's function.
 

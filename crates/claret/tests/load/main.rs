@@ -10,6 +10,7 @@ mod growth;
 mod history;
 #[path = "../api/networks.rs"]
 mod networks;
+mod phones;
 mod unsafe_drivers;
 mod weights;
 

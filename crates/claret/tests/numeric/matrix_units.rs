@@ -7,7 +7,7 @@ use claret_kernel::Bit::{Column, Row};
 use claret_kernel::{Fragment, MatrixUnit, UnitRecord};
 use claret_schedule::Program;
 
-use crate::harness::{Example, VENUES, Venue, check_at};
+use crate::harness::{Example, VENUES, Venue, check_at, input};
 use crate::nd::Nd;
 use crate::{attention, contract, quantized, weights};
 
@@ -97,6 +97,21 @@ fn products_run_on_each_vendors_units() {
     }
     for (_, venue) in vendors(DType::U8) {
         quantized::check_unit(&venue);
+    }
+}
+
+#[test]
+fn convolutions_run_on_each_vendors_units() {
+    let layer = contract::Conv::new([32, 48], 3);
+    let mut graph = Graph::new();
+    let x = input(&mut graph, &[2, 32, 9, 11]);
+    let y = layer.add(&mut graph, x);
+    graph.output(y);
+    let image = Nd::random(&[2, 32, 9, 11], 1);
+    let example = [(vec![image.clone()], vec![layer.apply(&image)])];
+    for (unit, venue) in vendors(DType::F16) {
+        check_at(&venue, 0, &graph, &example);
+        assert!(venue.uses_a_unit(&graph, &[]), "{unit}");
     }
 }
 
