@@ -21,6 +21,7 @@ COMMANDS = {
     "gemm": "gemm.suite",
     "ops": "ops.suite",
     "compilers": "compilers.suite",
+    "startup": "startup.suite",
     "overhead": "overhead.suite",
     "driver": "driver.suite",
     "page": "page.write",

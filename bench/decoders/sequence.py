@@ -18,6 +18,12 @@ CHECKED_PROMPT = 8
 TOKEN_STRIDE = 7919
 
 
+def empty_cache(decoder: Decoder) -> list[NDArray[Any]]:
+    shape = decoder.shape
+    empty = np.zeros((1, shape.key_heads, 0, shape.head_size), decoder.format.activations)
+    return [empty] * (2 * shape.layers)
+
+
 class Sequence(ABC):
     def __init__(self, decoder: Decoder) -> None:
         self.vocabulary = decoder.shape.vocabulary
@@ -54,11 +60,9 @@ class Sequence(ABC):
 class OnnxSequence(Sequence):
     def __init__(self, decoder: Decoder, session: Any, run: Callable[..., list[Any]]) -> None:
         """`run` is the session's method that leaves the outputs on its device."""
-        shape = decoder.shape
         self._run = run
         self._names = [port.name for port in session.get_inputs()]
-        empty = np.zeros((1, shape.key_heads, 0, shape.head_size), decoder.format.activations)
-        self._empty_cache = [empty] * (2 * shape.layers)
+        self._empty_cache = empty_cache(decoder)
         super().__init__(decoder)
 
     def restart(self) -> None:

@@ -1,0 +1,1 @@
+"""The time from the start of a process to a model's first result."""
