@@ -5,11 +5,10 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -42,6 +41,9 @@ from .errors import (
     NoSuchFile,
     RuntimeException,
 )
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 ModelSource = str | os.PathLike[str] | bytes
 Precision = Literal["f32", "tf32", "f16", "bf16"]
@@ -465,8 +467,11 @@ _PRIVATE: dict[str, Callable[[InferenceSession], Any]] = {
 
 
 @functools.cache
-def _workers(process: int) -> ThreadPoolExecutor:
+def _workers(process: int) -> "ThreadPoolExecutor":
     """The threads of `run_async` in a `process`. A fork has none of its parent's."""
+    # Importing this takes a fifth as long as all of claret does.
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(thread_name_prefix="claret")
 
 

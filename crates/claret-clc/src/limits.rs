@@ -55,6 +55,3 @@ pub const MAX_ARGUMENT_BYTES: u64 = 1 << 20;
 
 /// The arguments of a `printf`, counting each lane of a vector.
 pub const MAX_PRINTED_VALUES: usize = 256;
-
-/// The stack on which the limits on nesting hold. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 256 << 20;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::ast::Translation;
 use crate::diagnostic::Sources;
-use crate::limits::STACK_BYTES;
 use crate::{Error, Module, Options, Stage, lower, parse, preprocess};
 
 /// What starts a binary. The number changes when older ones can no longer be read.
@@ -54,15 +53,12 @@ fn translate(
     Ok(Unit(vec![Arc::new(parse::run(stream, sources, options, version)?)]))
 }
 
-/// The compiler recurses, and its caller's thread may have little stack.
+/// Runs `work` on the stack for which the limits on nesting were set.
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
-    std::thread::scope(|scope| {
-        let builder = std::thread::Builder::new().name("claret-clc".into()).stack_size(STACK_BYTES);
-        let thread = builder.spawn_scoped(scope, work).map_err(|error| {
-            Error::Source(format!("error: the compiler's thread did not start: {error}\n"))
-        })?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    let outcome = claret_spmd::on_large_stack(work).map_err(|error| {
+        Error::Source(format!("error: the compiler's thread did not start: {error}\n"))
+    })?;
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 impl Unit {

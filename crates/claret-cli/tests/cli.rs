@@ -92,6 +92,37 @@ fn the_cache_is_shown_and_cleared_and_other_files_stay() {
 }
 
 #[test]
+fn the_cpu_device_runs_the_code_that_an_earlier_process_left_unless_it_is_damaged() {
+    // The digits call the microkernel and mask their loads, and this calls the maths library.
+    let x = input("x", DataType::Double, "5");
+    let tangent = models::model(vec![x], vec![], vec![node("Tan", &["x"], "y")]);
+    let folder = Folder::new().with("tangent.onnx", tangent);
+    let outputs = || {
+        ["run digits.onnx --input seven.png", "bench tangent.onnx --seconds 0.001"].map(|line| {
+            folder.run(&format!("{line} --device host --output y.npy")).success();
+            folder.read("y.npy")
+        })
+    };
+    let entries = || {
+        let files = fs::read_dir(folder.0.path().join("cache")).unwrap().map(Result::unwrap);
+        let stamped = files.map(|it| (it.path(), it.metadata().unwrap().modified().unwrap()));
+        stamped.collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let compiled = outputs();
+    let written = entries();
+    assert!(written.len() > 2);
+    assert_eq!(outputs(), compiled);
+    assert_eq!(entries(), written);
+
+    for path in written.keys() {
+        let mut bytes = fs::read(path).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        fs::write(path, bytes).unwrap();
+    }
+    assert_eq!(outputs(), compiled);
+}
+
+#[test]
 fn the_oclgrind_command_runs_a_model_whatever_else_is_installed() {
     // There are enough kernels to be built on several threads.
     let names = ["x", "Sin", "Cos", "Exp", "Tanh", "Sqrt", "Erf", "Sigmoid", "Neg", "Abs", "Relu"];

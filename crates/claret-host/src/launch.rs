@@ -39,8 +39,7 @@ impl Launch {
         let kernel = || program.0.name.clone();
         check(program, views, params, grid)
             .map_err(|reason| Error::Arguments { kernel: kernel(), reason })?;
-        let grid = grid.map(u64::from);
-        let mut words = Vec::from(grid);
+        let mut words = Vec::from(grid.map(u64::from));
         for view in views {
             words.push(view.address());
             words.extend(view.image.into_iter().flatten().map(u64::from));
@@ -48,15 +47,14 @@ impl Launch {
         words.extend(params.iter().map(|param| param.bits()));
         let launch = match &program.0.built {
             Built::Group(code) => {
-                Self { work: Work::Group(code.clone(), words), grid, _memory: Vec::new() }
+                words.extend(&code.links.addresses);
+                let work = Work::Group(code.clone(), words);
+                Self { work, grid: grid.map(u64::from), _memory: Vec::new() }
             }
             Built::Gangs { program, group_size, local_bytes } => {
                 let range = claret_spmd::Range {
-                    dimensions: 3,
-                    offset: [0; 3],
-                    size: std::array::from_fn(|it| grid[it] * group_size[it]),
-                    local_size: Some(*group_size),
                     has_huge_objects: views.iter().any(View::is_huge),
+                    ..claret_spmd::Range::of_groups(grid, *group_size)
                 };
                 Self::over_range(
                     program,

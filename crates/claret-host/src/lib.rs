@@ -43,7 +43,8 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use claret_kernel::ir::{BufferDecl, Space};
+use claret_cache::Cache;
+use claret_kernel::ir::BufferDecl;
 use claret_kernel::{DType, Kernel, Target, legalize, lock, verify};
 use rustc_hash::FxHashMap;
 
@@ -74,12 +75,22 @@ enum Built {
     Group(Arc<jit::Code>),
     Gangs {
         program: RangeProgram,
-        group_size: [u64; 3],
+        group_size: [u32; 3],
         local_bytes: usize,
     },
 }
 
 impl Program {
+    /// Compiles the code that a first launch on `grid` would, if it is vectorised across work-items.
+    pub fn compile_for(&self, grid: [u32; 3]) -> Result<(), Error> {
+        match &self.0.built {
+            Built::Group(_) => Ok(()),
+            Built::Gangs { program, group_size, .. } => {
+                program.compile_for(&claret_spmd::Range::of_groups(grid, *group_size))
+            }
+        }
+    }
+
     /// The most 32-bit lanes that its own code holds in one register. `None` if it is vectorised across
     /// work-items, which is settled at launch.
     pub fn register_lanes(&self) -> Option<u32> {
@@ -178,14 +189,16 @@ impl Host {
     /// Verifies, legalises and compiles kernels in parallel, with work-groups emulated. Those that differ
     /// only in name share their code, with each other and with programs that are still alive.
     pub fn build(&self, kernels: &[&Kernel]) -> Result<Vec<Program>, Error> {
-        self.build_reporting(kernels, WorkGroups::Emulated, &|_, _| ())
+        self.build_reporting(kernels, WorkGroups::Emulated, &Cache::default(), &|_, _| ())
     }
 
-    /// As [`Self::build`], and tells `progress` how many are done, and of how many.
+    /// As [`Self::build`], with code from and for `cache`, whose owner must be this very build of
+    /// claret. It tells `progress` how many are done, and of how many.
     pub fn build_reporting(
         &self,
         kernels: &[&Kernel],
         groups: WorkGroups,
+        cache: &Cache,
         progress: &(dyn Fn(usize, usize) + Sync),
     ) -> Result<Vec<Program>, Error> {
         let keys: Vec<u128> = kernels
@@ -202,7 +215,8 @@ impl Host {
         }
         let total = kernels.len();
         let known = total - missing.len();
-        let compiled = self.compile_all(missing, groups, &|done| progress(known + done, total))?;
+        let compiled =
+            self.compile_all(missing, groups, cache, &|done| progress(known + done, total))?;
         let mut built = lock(&self.built);
         built.retain(|_, code| code.strong_count() > 0);
         for (key, code) in compiled {
@@ -218,6 +232,7 @@ impl Host {
         &self,
         kernels: FxHashMap<u128, &Kernel>,
         groups: WorkGroups,
+        cache: &Cache,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Vec<(u128, Code)>, Error> {
         let threads = kernels.len().min(self.target.compute_units as usize);
@@ -225,7 +240,7 @@ impl Host {
         let compiled = Mutex::new(Vec::new());
         let work = || {
             for (key, kernel) in std::iter::from_fn(|| lock(&queue).next()) {
-                let code = self.compile(kernel, groups);
+                let code = self.compile(kernel, groups, cache, key);
                 let mut compiled = lock(&compiled);
                 compiled.push(code.map(|code| (key, code)));
                 progress(compiled.len());
@@ -241,24 +256,43 @@ impl Host {
         lock(&compiled).drain(..).collect()
     }
 
-    fn compile(&self, kernel: &Kernel, groups: WorkGroups) -> Result<Code, Error> {
+    /// The code of `kernel`, which `cache` may have under `key`.
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        groups: WorkGroups,
+        cache: &Cache,
+        key: u128,
+    ) -> Result<Code, Error> {
+        let built = match self.compiler.recall(kernel, cache, key) {
+            Some(code) => Built::Group(code.into()),
+            None => self.compile_anew(kernel, groups, cache, key)?,
+        };
+        let arguments =
+            kernel.buffers.iter().copied().filter(|it| it.space.is_argument()).collect();
+        Ok(Code { name: kernel.name.clone(), arguments, params: kernel.params.clone(), built })
+    }
+
+    fn compile_anew(
+        &self,
+        kernel: &Kernel,
+        groups: WorkGroups,
+        cache: &Cache,
+        key: u128,
+    ) -> Result<Built, Error> {
         // Any matrix unit can be emulated from its record.
         let target = self.emulated.clone().with(|it| it.matrix_units = kernel.matrix_units());
         verify(kernel, &target)?;
         let legal = legalize(kernel, &target);
         let is_vectorized = groups == WorkGroups::Vectorized && kernel.group_items() > 1;
-        let built = match is_vectorized.then(|| claret_spmd::import(&legal)).flatten() {
+        Ok(match is_vectorized.then(|| claret_spmd::import(&legal)).flatten() {
             Some(imported) => Built::Gangs {
                 program: self.prepare(imported.program),
-                group_size: kernel.group_size.map(u64::from),
+                group_size: kernel.group_size,
                 local_bytes: imported.local_bytes,
             },
-            None => Built::Group(self.compiler.compile(&legal)?.into()),
-        };
-        let is_argument =
-            |it: &BufferDecl| matches!(it.space, Space::Global { .. } | Space::Image { .. });
-        let arguments = legal.buffers.iter().copied().filter(is_argument).collect();
-        Ok(Code { name: legal.name, arguments, params: legal.params, built })
+            None => Built::Group(self.compiler.compile(&legal, cache, key)?.into()),
+        })
     }
 
     /// Runs launches one after another, and returns when the last is done.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use claret_kernel::pages_to_fill;
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::Error;
@@ -72,8 +73,19 @@ pub struct Buffer(View);
 impl Buffer {
     /// Allocates `len` zero bytes.
     pub fn zeroed(len: usize) -> Result<Self, Error> {
-        let memory =
-            Allocation::zeroed(len).map_err(|source| Error::OutOfMemory { bytes: len, source })?;
+        Self::owning(Allocation::zeroed(len), len)
+    }
+
+    /// As [`Self::zeroed`], for bytes that are all about to be written, which is then quicker.
+    pub fn to_fill(len: usize) -> Result<Self, Error> {
+        if len < LEAST_MAPPED {
+            return Self::zeroed(len);
+        }
+        Self::owning(pages_to_fill(len).map(|pages| Allocation::Mapped(pages.into())), len)
+    }
+
+    fn owning(memory: io::Result<Allocation>, len: usize) -> Result<Self, Error> {
+        let memory = memory.map_err(|source| Error::OutOfMemory { bytes: len, source })?;
         Ok(Self(View { memory: memory.into(), range: 0..len, image: None }))
     }
 
@@ -177,7 +189,7 @@ impl View {
 
     /// Whether it is a [huge object](claret_spmd::Range::has_huge_objects).
     pub fn is_huge(&self) -> bool {
-        self.len() as u64 > claret_spmd::abi::MAX_SMALL_OBJECT
+        claret_spmd::abi::is_huge(self.len())
     }
 
     pub(crate) fn start(&self) -> *mut u8 {

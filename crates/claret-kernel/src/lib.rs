@@ -5,6 +5,7 @@
 mod analysis;
 pub mod index;
 pub mod ir;
+mod pages;
 mod passes;
 pub mod routine;
 mod target;
@@ -20,6 +21,7 @@ pub use ir::builder::Builder;
 pub use ir::storage::{Buffer, Place, Variable};
 pub use ir::summation::{BLOCK_TERMS, BlockedSum, Compensated};
 pub use ir::value::{Operand, Value};
+pub use pages::pages_to_fill;
 pub use passes::first_group::with_first_group;
 pub use passes::images::in_images;
 pub use passes::imitate::imitate;

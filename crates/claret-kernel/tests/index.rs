@@ -1,6 +1,6 @@
 //! The index algebra against plain integer arithmetic.
 
-use claret_kernel::index::{Role, flatten, unflatten};
+use claret_kernel::index::{Role, flatten, memoizing, unflatten};
 use claret_kernel::{Index, Var};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -97,6 +97,7 @@ proptest! {
         points in prop::collection::vec(([1..7i64, 1..7i64], prop::array::uniform8(-1..40i64)), 8),
     ) {
         let index = symbolic(&tree);
+        prop_assert_eq!(&memoizing(|| [(); 2].map(|()| symbolic(&tree))), &[index.clone(), index.clone()]);
         for (dims, seeds) in points {
             let axes: Vec<i64> =
                 seeds.iter().zip(extents()).map(|(seed, e)| seed.rem_euclid(e.at(&dims))).collect();

@@ -1,13 +1,14 @@
 //! An open device.
 
+use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Mutex;
 
+use claret_cache::Cache;
 use claret_kernel::{DType, Target};
 use lru::LruCache;
 
-use crate::cache::Cache;
 use crate::device::probe;
 use crate::driver::{Assembler, RawContext};
 use crate::{Buffer, Device, Error, Program, Queue, Recorder, Result, Staging, Turn};
@@ -26,6 +27,19 @@ pub struct Context {
     pub(crate) recorder: Option<Recorder>,
     /// The kernels that were asked for most recently.
     pub(crate) programs: Mutex<LruCache<u128, Program>>,
+}
+
+/// What tells one driver's compiler, for one device, from any other.
+fn compiler_of(device: &Device) -> impl Hash {
+    // A driver that ships with the system, as Apple's does, can change without changing its version.
+    let system_build = match std::env::consts::OS {
+        "macos" => "/System/Library/CoreServices/SystemVersion.plist",
+        "android" => "/proc/sys/kernel/version",
+        _ => "/etc/os-release",
+    };
+    let system = std::fs::read(system_build).unwrap_or_default();
+    let Device { platform, platform_version, version, driver, target, .. } = device;
+    (platform, platform_version, version, driver, &target.name, system)
 }
 
 impl Context {
@@ -51,7 +65,7 @@ impl Context {
         let mut context = Self {
             raw,
             device: device.clone(),
-            cache: Cache::new(cache_directory, device),
+            cache: Cache::new(cache_directory, &compiler_of(device)),
             assembler: None,
             recorder: None,
             programs: Mutex::new(LruCache::sparse(KEPT)),

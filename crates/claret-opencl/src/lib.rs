@@ -23,7 +23,6 @@
 //! ```
 
 mod build;
-mod cache;
 mod codegen;
 mod context;
 mod device;
@@ -32,7 +31,6 @@ mod error;
 mod text;
 
 pub use build::Progress;
-pub use cache::{CacheUsage, KernelCache};
 pub use codegen::c::{legal, print};
 pub use codegen::dialect::{Dialect, HalfConversion, Language, SubGroups};
 pub use codegen::member::{Link, Member, PrefetchArguments};

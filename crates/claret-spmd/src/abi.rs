@@ -66,9 +66,14 @@ pub const MAX_GROUP_ITEMS: u64 = 4096;
 /// How far an address may be from its object while a constant or a lane is still to be added.
 pub(crate) const ADDRESS_MARGIN: i64 = 1 << 24;
 
-/// The largest object whose offsets are computed in 32 bits. A launch that may meet a larger one is
-/// [huge](crate::Range::has_huge_objects).
-pub const MAX_SMALL_OBJECT: u64 = (1 << 31) - 4 * ADDRESS_MARGIN as u64;
+/// The largest object whose offsets are computed in 32 bits.
+const MAX_SMALL_OBJECT: u64 = (1 << 31) - 4 * ADDRESS_MARGIN as u64;
+
+/// Whether an object of so many `bytes` needs offsets of 64 bits, in any launch that
+/// [may meet it](crate::Range::has_huge_objects).
+pub fn is_huge(bytes: usize) -> bool {
+    bytes as u64 > MAX_SMALL_OBJECT
+}
 
 /// The bytes at the start of a frame, which say where the gang is.
 pub(crate) const FRAME_HEADER: u32 = ALIGNMENT as u32;

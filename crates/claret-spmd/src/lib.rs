@@ -17,6 +17,7 @@ mod import;
 pub mod ir;
 mod passes;
 mod program;
+mod stack;
 #[cfg(test)]
 mod tests;
 mod variant;
@@ -25,4 +26,5 @@ mod vectorize;
 pub use build::{Arm, Builder, Typed};
 pub use import::{Imported, import};
 pub use program::{Compiled, Program, Turns, Vectorizing};
+pub use stack::on_large_stack;
 pub use variant::{Grouping, Isa, Range, Variant};

@@ -43,8 +43,7 @@ pub struct Range {
     pub size: [u64; 3],
     /// The size of a work-group, which divides that. `None` leaves it open.
     pub local_size: Option<[u64; 3]>,
-    /// Whether the kernel may meet an object of over [`MAX_SMALL_OBJECT`](crate::abi::MAX_SMALL_OBJECT)
-    /// bytes.
+    /// Whether the kernel may meet a [huge](crate::abi::is_huge) object.
     pub has_huge_objects: bool,
 }
 
@@ -83,6 +82,18 @@ pub struct Variant {
 }
 
 impl Range {
+    /// A `grid` of work-groups of `group_size`, which meets no huge object.
+    pub fn of_groups(grid: [u32; 3], group_size: [u32; 3]) -> Self {
+        let local_size = group_size.map(u64::from);
+        Self {
+            dimensions: 3,
+            offset: [0; 3],
+            size: std::array::from_fn(|axis| u64::from(grid[axis]) * local_size[axis]),
+            local_size: Some(local_size),
+            has_huge_objects: false,
+        }
+    }
+
     fn group_size(&self, needs: Needs) -> [u64; 3] {
         let largest_divisor = || (1..=LARGE_GROUP).rfind(|&it| self.size[0].is_multiple_of(it));
         let width = if needs.has_local_memory { largest_divisor().unwrap_or(1) } else { 1 };

@@ -90,10 +90,11 @@ mod trace;
 mod tuning;
 
 pub use bindings::{Bindings, Cancellation, Destination};
+pub use claret_cache::{CacheUsage, KernelCache};
 pub use claret_graph::passes::Pass;
 pub use claret_kernel::{Capability, DType, DeviceClass, Narrow, Target, Workaround};
 pub use claret_onnx::{Attributes, Dim, Labels, Metadata, Unsupported};
-pub use claret_opencl::{CacheUsage, Error as OpenClError, KernelCache, Profile};
+pub use claret_opencl::{Error as OpenClError, Profile};
 pub use claret_schedule::Precision;
 pub use compile::dump::Stage;
 pub use compile::validate::{Memory, Validation};

@@ -5,10 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use claret_cache::Cache;
 use claret_graph::passes::{Pass, PassSet};
 use claret_schedule::Settings;
 
 use crate::compile::Source;
+use crate::device::default_cache_dir;
 use crate::tuning::installed::installed_table;
 use crate::{Device, Model, Precision, Progress, Result, Session, Target, Tuning};
 
@@ -80,9 +82,9 @@ impl SessionOptions {
         self
     }
 
-    /// Where an OpenCL device's built kernels are kept, or `None` for nowhere. The default is
-    /// `CLARET_CACHE_DIR`, or else `claret` in the user's cache folder. Any other place opens the
-    /// device anew, so put tensors on [`Session::device`].
+    /// Where built kernels are kept, or `None` for nowhere. The default is `CLARET_CACHE_DIR`, or
+    /// else `claret` in the user's cache folder. Any other place opens an OpenCL device anew,
+    /// so put tensors on [`Session::device`].
     pub fn cache_dir(self, folder: Option<PathBuf>) -> Self {
         Self { cache_dir: Some(folder), ..self }
     }
@@ -141,7 +143,13 @@ impl SessionOptions {
         let choose = move |problem: &str, all: &[claret_schedule::Config]| {
             all.iter().position(|it| tuned.get(problem) == Some(it)).unwrap_or(untuned % all.len())
         };
-        Ok(Settings { choose: Arc::new(choose), ..self.untuned_settings() })
+        Ok(Settings { choose: Arc::new(choose), cache: self.cache(), ..self.untuned_settings() })
+    }
+
+    /// The entries of the kernel cache that this very build of claret makes.
+    pub(crate) fn cache(&self) -> Arc<Cache> {
+        let folder = self.cache_dir.clone().unwrap_or_else(default_cache_dir);
+        Cache::new(folder.as_deref(), &env!("CLARET_SOURCE_DIGEST")).into()
     }
 
     /// How graphs are compiled for a device that is not at hand.

@@ -1,12 +1,14 @@
 //! Works out a constant expression a whole row at a time, which billions of quantised weights need.
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
-use claret_kernel::index::flatten;
+use claret_kernel::index::{Factor, flatten};
 use claret_kernel::{BinaryOp, DType, Index, Scalar, Var};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use crate::ir::axes::volume;
-use crate::{Expr, Graph, Kind, Op};
+use crate::{Array, Expr, Graph, Kind, Op};
 
 /// An index that is a number for the row plus a number for the column.
 struct Separable {
@@ -14,15 +16,24 @@ struct Separable {
     columns: Vec<i64>,
 }
 
+/// The elements of a constant, which is read when the first is wanted.
+struct Load {
+    array: Array,
+    bytes: OnceLock<Bytes>,
+    at: Separable,
+}
+
+impl Load {
+    fn bytes(&self) -> &[u8] {
+        self.bytes.get_or_init(|| self.array.data())
+    }
+}
+
 /// How one part of the expression is computed. Operands are the numbers of earlier steps.
 enum Step {
     Constant(u32),
     Index(Separable),
-    Load {
-        bytes: Bytes,
-        dtype: DType,
-        at: Separable,
-    },
+    Load(Load),
     /// Any other operation.
     Apply(Expr, Vec<usize>),
 }
@@ -35,8 +46,7 @@ pub struct RowReader {
 
 /// A matrix whose rows are runs of bytes, each of which gives a few neighbouring elements.
 pub struct ByteRows<'a> {
-    bytes: &'a [u8],
-    at: &'a Separable,
+    load: &'a Load,
     length: usize,
     /// For each value of a byte, its elements.
     pub elements: [Vec<u32>; 256],
@@ -45,7 +55,8 @@ pub struct ByteRows<'a> {
 impl ByteRows<'_> {
     /// The bytes of `row`.
     pub fn row(&self, row: usize) -> &[u8] {
-        &self.bytes[(self.at.rows[row] + self.at.columns[0]) as usize..][..self.length]
+        let Separable { rows, columns } = &self.load.at;
+        &self.load.bytes()[(rows[row] + columns[0]) as usize..][..self.length]
     }
 }
 
@@ -60,6 +71,11 @@ pub(super) fn set_coords(coords: &mut [i64], axes: &[Var], mut position: usize) 
 
 /// The value of `index` at every `step`th position of `axes`, with all other variables at zero.
 pub(super) fn tabulate(index: &Index, axes: &[Var], step: usize) -> Vec<i64> {
+    if step == 1
+        && let Some(values) = tabulate_linear(index, axes)
+    {
+        return values;
+    }
     let rank = index.vars().iter().chain(axes).map(|var| var.id() + 1).max().unwrap_or(0);
     let mut coords = vec![0; rank];
     let value = |position| {
@@ -67,6 +83,17 @@ pub(super) fn tabulate(index: &Index, axes: &[Var], step: usize) -> Vec<i64> {
         index.eval(&|var| coords[var.id()])
     };
     (0..volume(axes).offset() as usize).step_by(step).map(value).collect()
+}
+
+/// The same at every position, by additions alone, if no variable is multiplied by one or divided.
+fn tabulate_linear(index: &Index, axes: &[Var]) -> Option<Vec<i64>> {
+    let is_linear = index.terms().iter().all(|term| matches!(term.factors[..], [Factor::Var(_)]));
+    let along = |starts: Vec<i64>, axis: &Var| {
+        let stride = index.eval(&|var| i64::from(var.id() == axis.id())) - index.offset();
+        let steps = iproduct!(starts, 0..axis.extent().offset());
+        steps.map(|(start, at)| start + at * stride).collect()
+    };
+    is_linear.then(|| axes.iter().fold(vec![index.offset()], along))
 }
 
 /// Whether each term of `index` has the variables of only one of `roles`.
@@ -110,7 +137,7 @@ impl RowReader {
             Kind::Index(index) => Step::Index(separable(index)),
             Kind::Load(tensor, coords) if let Op::Constant(array) = &graph[*tensor].op => {
                 let at = separable(&flatten(coords, &graph[*tensor].shape));
-                Step::Load { bytes: array.data(), dtype: array.dtype(), at }
+                Step::Load(Load { array: array.clone(), bytes: OnceLock::new(), at })
             }
             _ => Step::Apply((*part).clone(), part.operands().into_iter().map(number).collect()),
         };
@@ -133,6 +160,15 @@ impl RowReader {
         graph.is_constant(expr) && expr.parts().iter().all(suits)
     }
 
+    /// Brings the constants into memory now, and not at the first row.
+    pub fn fetch(&self) {
+        for step in &self.steps {
+            if let Step::Load(load) = step {
+                load.bytes();
+            }
+        }
+    }
+
     /// Room for [`Self::read`] to work in.
     pub fn scratch(&self) -> Vec<Vec<u32>> {
         self.steps.iter().map(|_| vec![0; self.columns]).collect()
@@ -140,19 +176,37 @@ impl RowReader {
 
     /// The bits of each element of `row`. Small integers are extended to 32 bits.
     pub fn read<'s>(&self, row: usize, scratch: &'s mut [Vec<u32>]) -> &'s [u32] {
-        self.evaluate(row, scratch, |values, bytes, dtype, at| {
-            load(values, bytes, dtype, at.rows[row], &at.columns)
+        self.evaluate(row, scratch, |values, from| {
+            load(values, from.bytes(), from.array.dtype(), from.at.rows[row], &from.at.columns)
         })
+    }
+
+    fn only_load(&self) -> Option<&Load> {
+        let loads = self.steps.iter().filter_map(|step| match step {
+            Step::Load(load) => Some(load),
+            _ => None,
+        });
+        loads.exactly_one().ok()
+    }
+
+    /// Whether it loads all the elements of one constant in their order, each for so many
+    /// neighbouring columns.
+    pub fn loads_in_order(&self, repeats: usize) -> bool {
+        let Some(Load { array, at, .. }) = self.only_load() else { return false };
+        let length = self.columns / repeats;
+        let is_next_row = |(row, &start): (usize, &i64)| start == (row * length) as i64;
+        let is_next_column = |(column, &offset): (usize, &i64)| offset == (column / repeats) as i64;
+        array.len() * repeats == at.rows.len() * self.columns
+            && at.rows.iter().enumerate().all(is_next_row)
+            && at.columns.iter().enumerate().all(is_next_column)
     }
 
     /// The matrix as bytes, if each element follows from one byte and its place among the `per_byte`
     /// that share that.
     pub fn by_bytes(&self, per_byte: usize) -> Option<ByteRows<'_>> {
-        let loads = self.steps.iter().filter_map(|step| match step {
-            Step::Load { bytes, dtype, at } => Some((bytes, dtype, at)),
-            _ => None,
-        });
-        let (bytes, dtype, at) = loads.exactly_one().ok()?;
+        let from = self.only_load()?;
+        let at = &from.at;
+        let dtype = from.array.dtype();
         let is_dense = |(column, &offset)| offset == at.columns[0] + (column / per_byte) as i64;
         let repeats = |step: &Step| match step {
             Step::Index(Separable { rows, columns }) => {
@@ -168,20 +222,20 @@ impl RowReader {
             && self.steps.iter().all(repeats);
         let mut scratch = vec![vec![0; per_byte]; self.steps.len()];
         let elements_of = |byte: usize| {
-            let load_byte = |values: &mut [u32], _: &[u8], dtype: DType, _: &Separable| {
+            let load_byte = |values: &mut [u32], _: &Load| {
                 load(values, &[byte as u8], dtype, 0, &vec![0; per_byte])
             };
             self.evaluate(0, &mut scratch, load_byte).to_vec()
         };
         let length = self.columns / per_byte;
-        applies.then(|| ByteRows { bytes, at, length, elements: std::array::from_fn(elements_of) })
+        applies.then(|| ByteRows { load: from, length, elements: std::array::from_fn(elements_of) })
     }
 
     fn evaluate<'s>(
         &self,
         row: usize,
         scratch: &'s mut [Vec<u32>],
-        load: impl Fn(&mut [u32], &[u8], DType, &Separable),
+        load: impl Fn(&mut [u32], &Load),
     ) -> &'s [u32] {
         for (number, step) in self.steps.iter().enumerate() {
             let (earlier, rest) = scratch.split_at_mut(number);
@@ -191,7 +245,7 @@ impl RowReader {
                 Step::Index(index) => {
                     fill(values, &index.columns, |at| (index.rows[row] + at) as u32)
                 }
-                Step::Load { bytes, dtype, at } => load(values, bytes, *dtype, at),
+                Step::Load(from) => load(values, from),
                 Step::Apply(part, operands) => {
                     apply(values, part, &operands.iter().map(|&it| &earlier[it][..]).collect_vec());
                 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use claret_kernel::index::flatten;
 use claret_kernel::{DType, Scalar, Var};
+use half::{bf16, f16};
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
@@ -43,6 +44,20 @@ impl Places {
             [tabulate(&address, g, 1), tabulate(&from_origin, n, 1), tabulate(&from_origin, k, 1)]
         };
         separates(&address, &axes).then(|| Self(offsets()))
+    }
+
+    /// Calls `visit` for each element in the given columns of matrix `g`, with its place among those
+    /// columns, its `k` and its position.
+    #[inline]
+    fn visit(&self, g: usize, columns: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) {
+        let Self([matrices, all_columns, depths]) = self;
+        let columns = &all_columns[columns];
+        for (k, depth) in depths.iter().enumerate() {
+            let start = matrices[g] + depth;
+            for (n, column) in columns.iter().enumerate() {
+                visit(n, k, (start + column) as usize);
+            }
+        }
     }
 
     /// Calls `visit` with the `g`, `n` and `k` of each element, and its position.
@@ -120,8 +135,7 @@ impl<'a> Matrices<'a> {
     /// columns, its `k` and its value.
     #[inline]
     pub fn visit(&self, g: usize, columns: Range<usize>, mut put: impl FnMut(usize, usize, f32)) {
-        let Table { array, places: Places([matrix, column, depth]), meanings } = match &self.source
-        {
+        let Table { array, places, meanings } = match &self.source {
             Source::Table(table) => table,
             Source::Formula(interpreter) => {
                 let mut coords = vec![0; self.rank];
@@ -136,17 +150,21 @@ impl<'a> Matrices<'a> {
             }
         };
         let bytes = array.data();
-        let words = (array.dtype() == DType::F32).then_some(bytes.as_chunks::<4>().0);
-        for (k, depth) in depth.iter().enumerate() {
-            for (n, column) in column[columns.clone()].iter().enumerate() {
-                let at = (matrix[g] + column + depth) as usize;
-                let value = match (words, meanings) {
-                    (Some(words), _) => f32::from_le_bytes(words[at]),
-                    (_, Some(meanings)) => meanings[usize::from(bytes[at])],
-                    _ => array.get(at).to_f64() as f32,
-                };
-                put(n, k, value);
+        let (words, _) = bytes.as_chunks();
+        let (halves, _) = bytes.as_chunks();
+        match (array.dtype(), meanings) {
+            (DType::F32, _) => {
+                places.visit(g, columns, |n, k, at| put(n, k, f32::from_le_bytes(words[at])))
             }
+            (DType::F16, _) => places.visit(g, columns, |n, k, at| {
+                put(n, k, f16::from_le_bytes(halves[at]).to_f32_const())
+            }),
+            (DType::BF16, _) => places
+                .visit(g, columns, |n, k, at| put(n, k, bf16::from_le_bytes(halves[at]).to_f32())),
+            (_, Some(meanings)) => {
+                places.visit(g, columns, |n, k, at| put(n, k, meanings[usize::from(bytes[at])]))
+            }
+            _ => places.visit(g, columns, |n, k, at| put(n, k, array.get(at).to_f64() as f32)),
         }
     }
 

@@ -55,7 +55,9 @@ impl Graph {
         self.caches.clear();
         let mut numbers = Vec::with_capacity(old_nodes.len());
         for mut node in old_nodes {
-            node.op = node.op.map_exprs(|expr| renumbered(expr, &numbers));
+            if self.nodes.len() != numbers.len() {
+                node.op = node.op.map_exprs(|expr| renumbered(expr, &numbers));
+            }
             let first_added = self.nodes.len();
             node.op = define(self, &node).unwrap_or(node.op);
             for added in &mut self.nodes[first_added..] {

@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use claret_kernel::{DType, Scalar, fingerprint, lock};
-use memmap2::MmapMut;
+use claret_kernel::{DType, Scalar, fingerprint, lock, pages_to_fill};
 
 /// From this size on, bytes that are read or unpacked get pages of their own.
 const LEAST_PAGED: usize = 64 << 10;
@@ -62,10 +61,10 @@ impl Movable {
         }
         // The allocator would keep freed memory of these sizes, and pages go back to the system.
         if self.len >= LEAST_PAGED
-            && let Ok(mut pages) = MmapMut::map_anon(self.len)
+            && let Ok(mut pages) = pages_to_fill(self.len)
         {
-            self.write(&mut pages);
-            return Bytes::from_owner(pages);
+            self.write(&mut pages[..self.len]);
+            return Bytes::from_owner(pages).slice(..self.len);
         }
         let mut bytes = vec![0; self.len];
         self.write(&mut bytes);

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use claret_kernel::index::Role;
 use claret_kernel::{BinaryOp, DType, Index, Scalar, UnaryOp, Var, fingerprint};
-use rustc_hash::{FxHashMap, FxHashSet};
+use itertools::Itertools;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
 use crate::{Origin, Quantized, Tensor};
 
@@ -111,15 +113,15 @@ impl Expr {
     }
 
     /// The expressions directly below the root.
-    pub fn operands(&self) -> Vec<&Self> {
+    pub fn operands(&self) -> SmallVec<[&Self; 4]> {
         match self.kind() {
-            Kind::Const(_) | Kind::Index(_) | Kind::Load(..) | Kind::Result(_) => vec![],
+            Kind::Const(_) | Kind::Index(_) | Kind::Load(..) | Kind::Result(_) => smallvec![],
             Kind::Gather(_, coords, _) => (coords.iter())
                 .filter_map(|coord| if let Coord::Data(data) = coord { Some(data) } else { None })
                 .collect(),
-            Kind::Unary(_, a) | Kind::Cast(a) | Kind::Bitcast(a) => vec![a],
-            Kind::Binary(_, a, b) | Kind::Guard(_, a, b) => vec![a, b],
-            Kind::Select(a, b, c) | Kind::MulAdd(a, b, c) => vec![a, b, c],
+            Kind::Unary(_, a) | Kind::Cast(a) | Kind::Bitcast(a) => smallvec![a],
+            Kind::Binary(_, a, b) | Kind::Guard(_, a, b) => smallvec![a, b],
+            Kind::Select(a, b, c) | Kind::MulAdd(a, b, c) => smallvec![a, b, c],
             Kind::Dequantize(quantized) => quantized.parts().into(),
         }
     }
@@ -143,20 +145,11 @@ impl Expr {
 
     /// Every distinct part of several expressions, each after its operands.
     pub fn parts_of<'a>(roots: impl IntoIterator<Item = &'a Self>) -> Vec<&'a Self> {
-        fn visit<'a>(expr: &'a Expr, seen: &mut FxHashSet<&'a Expr>, parts: &mut Vec<&'a Expr>) {
-            if seen.insert(expr) {
-                for operand in expr.operands() {
-                    visit(operand, seen, parts);
-                }
-                parts.push(expr);
-            }
-        }
-        let mut seen = FxHashSet::default();
-        let mut parts = Vec::new();
+        let mut walk = Walk { parts: Vec::with_capacity(Walk::FEW), later: FxHashSet::default() };
         for root in roots {
-            visit(root, &mut seen, &mut parts);
+            walk.visit(root);
         }
-        parts
+        walk.parts
     }
 
     /// The distinct loads and gathers.
@@ -219,8 +212,10 @@ impl Expr {
         index: &dyn Fn(&Index) -> Index,
         edit: &mut dyn FnMut(&Self, Self) -> Self,
     ) -> Self {
-        let mut done = FxHashMap::<&Self, Self>::default();
-        for part in self.parts() {
+        let parts = self.parts();
+        let mut done =
+            FxHashMap::<&Self, Self>::with_capacity_and_hasher(parts.len(), FxBuildHasher);
+        for part in parts {
             let new = |operand: &Self| done[operand].clone();
             let indices = |indices: &[Index]| indices.iter().map(index).collect::<Vec<_>>();
             let dtype = part.dtype();
@@ -285,6 +280,31 @@ impl Expr {
     /// Whether the expression only moves the elements of at most one tensor.
     pub fn is_view(&self) -> bool {
         self.cost() == 0 && self.reads().len() <= 1
+    }
+}
+
+/// The distinct parts that have been met, each after its operands.
+struct Walk<'a> {
+    parts: Vec<&'a Expr>,
+    /// Those after the first few.
+    later: FxHashSet<&'a Expr>,
+}
+
+impl<'a> Walk<'a> {
+    /// Most expressions have no more parts, which are quicker to search than to hash.
+    const FEW: usize = 16;
+
+    fn visit(&mut self, expr: &'a Expr) {
+        if self.parts.iter().take(Self::FEW).contains(&expr) || self.later.contains(expr) {
+            return;
+        }
+        for operand in expr.operands() {
+            self.visit(operand);
+        }
+        if self.parts.len() >= Self::FEW {
+            self.later.insert(expr);
+        }
+        self.parts.push(expr);
     }
 }
 

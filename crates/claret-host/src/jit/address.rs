@@ -8,10 +8,8 @@ use cranelift_codegen::ir::{AliasRegionData, InstBuilder, MemFlagsData, Opcode, 
 use super::emit::Emitter;
 use super::lanes::Parts;
 use super::layout::Home;
+use super::link::Symbol;
 use crate::memory::ALIGNMENT;
-
-/// What a masked load reads instead, so that it needs no branch. It holds the widest vector.
-static ZEROS: [u128; 8] = [0; 8];
 
 /// A position as a sum of 64-bit multiples. An address is built from it afresh, so that what does
 /// not change in a loop is added outside it, and the constant goes into the instruction.
@@ -167,7 +165,7 @@ impl Emitter<'_> {
     /// `pointer` where `condition` holds, and elsewhere some zeros.
     pub(super) fn or_zeros(&mut self, pointer: Pointer, condition: Option<Value>) -> Pointer {
         let Some(condition) = condition else { return pointer };
-        let zeros = self.bits(I64, ZEROS.as_ptr().expose_provenance() as i64);
+        let zeros = self.address_of(Symbol::Zeros);
         let address = self.resolve(pointer);
         Pointer { base: self.b.ins().select(condition, address, zeros), offset: 0, ..pointer }
     }

@@ -5,18 +5,20 @@ use claret_kernel::{BinaryOp, DType, Scalar, Type, UnaryOp};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Opcode, Value};
+use serde::{Deserialize, Serialize};
 
 use super::emit::Emitter;
 use super::lanes::{Granularity, Parts};
+use super::link::Symbol;
 
 /// A float function that has no instruction, and is left to `Scalar`.
-#[derive(Clone, Copy)]
-enum Function {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Function {
     Unary(DType, UnaryOp),
     Binary(DType, BinaryOp),
 }
 
-extern "C" fn evaluate(function: &Function, x: u64, y: u64) -> u64 {
+pub(super) extern "C" fn evaluate(function: &Function, x: u64, y: u64) -> u64 {
     let result = match *function {
         Function::Unary(dtype, op) => Scalar::from_bits(dtype, x).unary(op),
         Function::Binary(dtype, op) => {
@@ -28,14 +30,14 @@ extern "C" fn evaluate(function: &Function, x: u64, y: u64) -> u64 {
 
 impl Emitter<'_> {
     fn evaluate(&mut self, ty: Type, function: Function, operands: [ValueId; 2]) -> Parts {
-        let function = self.keep_alive(function);
+        let function = self.address_of(Symbol::Function(function));
         self.map(ty, operands, Granularity::Lanes, |this, float, operands| {
             let int = float.as_int();
             let [x, y] = operands.map(|operand| {
                 let bits = this.reinterpret(int, operand);
                 if int == I64 { bits } else { this.b.ins().uextend(I64, bits) }
             });
-            let bits = this.call(evaluate as *const (), &[function, x, y], 1)[0];
+            let bits = this.call(Symbol::Evaluate, &[function, x, y], 1)[0];
             let bits = if int == I64 { bits } else { this.b.ins().ireduce(int, bits) };
             this.reinterpret(float, bits)
         })

@@ -13,8 +13,7 @@ use cranelift_codegen::ir::{InstBuilder, Opcode, StackSlotData, StackSlotKind, V
 use super::address::Pointer;
 use super::emit::Emitter;
 use super::layout::MAILBOX_BYTES;
-use crate::emulate::Copies;
-use crate::emulate::matrix::EmulatedUnit;
+use super::link::Symbol;
 use crate::microkernel;
 
 /// The bytes in an asynchronous copy, and in a row of `LoadMatrix`.
@@ -106,8 +105,8 @@ impl Emitter<'_> {
     pub(super) fn mma(&mut self, Mma { unit, results, a, b, c }: &Mma) {
         self.post(&[&a[..], b, c].concat());
         let mailbox = self.mailbox(self.item);
-        let args = [self.keep_alive(EmulatedUnit::new(*unit)), self.resolve(mailbox)];
-        self.call(EmulatedUnit::multiply as *const (), &args, 0);
+        let args = [self.address_of(Symbol::Unit(*unit)), self.resolve(mailbox)];
+        self.call(Symbol::Multiply, &args, 0);
         self.for_items(1, |this| {
             let mailbox = this.mailbox(this.item);
             for (position, &result) in (a.len() + b.len()..).zip(results) {
@@ -121,16 +120,16 @@ impl Emitter<'_> {
         let from = self.chunk(from);
         let mask = mask.map(|m| self.scalar(m));
         let from = self.or_zeros(from, mask);
-        self.call(Copies::start as *const (), &[self.copies, self.item, to.base, from.base], 0);
+        self.call(Symbol::StartCopy, &[self.copies, self.item, to.base, from.base], 0);
     }
 
     pub(super) fn commit_copies(&mut self) {
-        self.call(Copies::commit as *const (), &[self.copies, self.item], 0);
+        self.call(Symbol::CommitCopies, &[self.copies, self.item], 0);
     }
 
     pub(super) fn wait_for_copies(&mut self, unfinished: u32) {
         let unfinished = self.bits(I64, unfinished.into());
-        self.call(Copies::wait as *const (), &[self.copies, self.item, unfinished], 0);
+        self.call(Symbol::WaitForCopies, &[self.copies, self.item, unfinished], 0);
     }
 
     /// One of a panel's sizes, or zero if it is negative.
@@ -150,25 +149,20 @@ impl Emitter<'_> {
         for &count in [rows, depth] {
             words.push(self.count(count));
         }
-        let microkernel = self.compiler.microkernel;
         let [left, right] = [a, b].map(|matrix| self.kernel.buffer(matrix.start.buffer).dtype);
         let mut of_tiles = Vec::new();
         let (routine, columns, format) = match *columns {
             PanelColumns::Values(count) => {
-                (microkernel.routine(left, right) as *const (), self.bits(I64, count.into()), 0)
+                (Symbol::Panel { left, right }, self.bits(I64, count.into()), 0)
             }
             PanelColumns::Tiles { count, step, parts } => {
-                let (routine, vectors) = microkernel.tile_routines(left, right, parts);
-                of_tiles = vec![self.position(step), self.bits(I64, vectors as usize as i64)];
-                (routine as *const (), self.count(count), 0)
+                let vectors = self.address_of(Symbol::TileFallback { left, right, parts });
+                of_tiles = vec![self.position(step), vectors];
+                (Symbol::Tiles { left, right, parts }, self.count(count), 0)
             }
             PanelColumns::Strips { count, blocks } => {
                 let format = microkernel::Format::from(blocks);
-                (
-                    microkernel.strip_routine(blocks) as *const (),
-                    self.count(count),
-                    bytemuck::cast(format),
-                )
+                (Symbol::Strips(blocks), self.count(count), bytemuck::cast(format))
             }
         };
         let accumulate = self.scalar(*accumulate);

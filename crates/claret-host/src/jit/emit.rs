@@ -1,7 +1,5 @@
 //! Translates a kernel's statements to Cranelift's IR, and keeps track of its values.
 
-use std::any::Any;
-
 use claret_kernel::ir::{IndexOp, Op, Stmt, ValueId, VariableId};
 use claret_kernel::{DType, Kernel, Scalar};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -15,16 +13,18 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use super::address::Sum;
 use super::lanes::{Parts, Width};
 use super::layout::Layout;
+use super::link::Symbol;
 use super::regions::{is_leaf, stretches};
-use super::{Compiler, KeptAlive, barrier};
+use super::{Compiler, barrier};
 
-/// The function that runs one work-group of `kernel`, with the signature of [`super::Entry`].
+/// The function that runs one work-group of `kernel`, with the signature of [`super::Entry`], and
+/// the symbols that it needs.
 pub(super) fn function(
     kernel: &Kernel,
     layout: &Layout,
     compiler: &Compiler,
     width: Width,
-) -> (Function, KeptAlive) {
+) -> (Function, Vec<Symbol>) {
     let isa = &*compiler.optimising;
     let signature = signature(compiler.entry_convention(), 6, 0);
     let mut function = Function::with_name_signature(UserFuncName::default(), signature);
@@ -44,7 +44,7 @@ pub(super) fn function(
         values: vec![Known::default(); kernel.values.len()],
         defined: Vec::new(),
         depth: 0,
-        kept_alive: KeptAlive::new(),
+        symbols: Vec::new(),
         group: [x, y, z],
         b,
         kernel,
@@ -56,10 +56,10 @@ pub(super) fn function(
         copies,
     };
     emitter.block(&kernel.body);
-    let Emitter { mut b, kept_alive, .. } = emitter;
+    let Emitter { mut b, symbols, .. } = emitter;
     b.ins().return_(&[]);
     b.finalize(isa.frontend_config());
-    (function, kept_alive)
+    (function, symbols)
 }
 
 pub(crate) fn signature(call_conv: CallConv, params: usize, results: usize) -> Signature {
@@ -99,7 +99,7 @@ pub(super) struct Emitter<'a> {
     variables: Vec<Vec<Variable>>,
     /// How many loops are open.
     depth: u32,
-    kept_alive: KeptAlive,
+    symbols: Vec<Symbol>,
 }
 
 impl<'a> Emitter<'a> {
@@ -349,18 +349,22 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The address of a Rust value that lives as long as the code.
-    pub(super) fn keep_alive(&mut self, value: impl Any + Send + Sync) -> Value {
-        self.kept_alive.push(Box::new(value));
-        let address = &raw const *self.kept_alive[self.kept_alive.len() - 1];
-        self.b.ins().iconst(I64, address.expose_provenance() as i64)
+    /// The address of `symbol`, which gets an argument word at its first use.
+    pub(super) fn address_of(&mut self, symbol: Symbol) -> Value {
+        let position =
+            self.symbols.iter().position(|&known| known == symbol).unwrap_or_else(|| {
+                self.symbols.push(symbol);
+                self.symbols.len() - 1
+            });
+        let first = self.layout.first_param + self.kernel.params.len();
+        self.argument(first + position, DType::U64)[0]
     }
 
     /// Calls an `extern "C"` function whose arguments, and results if it has any, are 64 bits wide.
-    pub(super) fn call(&mut self, callee: *const (), args: &[Value], results: usize) -> &[Value] {
+    pub(super) fn call(&mut self, callee: Symbol, args: &[Value], results: usize) -> &[Value] {
         let signature = signature(self.compiler.c_convention(), args.len(), results);
         let signature = self.b.import_signature(signature);
-        let callee = self.b.ins().iconst(I64, callee.expose_provenance() as i64);
+        let callee = self.address_of(callee);
         let call = self.b.ins().call_indirect(signature, callee, args);
         self.b.inst_results(call)
     }

@@ -1,8 +1,9 @@
 //! Where generated code finds things.
 //!
 //! The *argument words* are the grid's three sizes; each buffer's address, with an image's width
-//! and height after it; and the scalars. The *scratch memory* holds the local buffers, and for
-//! each work-item a *frame* and a *mailbox*, through which collectives pass values.
+//! and height after it; the scalars; and the addresses of [symbols](super::link). The *scratch
+//! memory* holds the local buffers, and for each work-item a *frame* and a *mailbox*, through which
+//! collectives pass values.
 
 use claret_kernel::ir::Space;
 use claret_kernel::{Kernel, Type};

@@ -10,20 +10,22 @@ mod emit;
 mod images;
 mod lanes;
 mod layout;
+mod link;
 mod regions;
 mod schedule;
 
-use std::any::Any;
 use std::sync::Mutex;
 
+use claret_cache::Cache;
 use claret_kernel::ir::{Op, Stmt, walk};
-use claret_kernel::{Kernel, lock};
+use claret_kernel::{Kernel, fingerprint, lock};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, Module, default_libcall_names};
+use cranelift_module::{FuncId, Module, ModuleReloc, default_libcall_names};
+use serde::{Deserialize, Serialize};
 
 use crate::emulate::Copies;
 use crate::memory::ALIGNMENT;
@@ -32,6 +34,7 @@ use crate::{Error, Microkernel};
 pub(crate) use emit::signature;
 use lanes::{Width, is_packed};
 use layout::Layout;
+use link::{Links, Symbol};
 
 /// Takes the argument words, the scratch memory, the pending copies, and the group's position.
 /// On x86-64 it is a System V function even on Windows, so that [`crate::x86`] has one frame.
@@ -40,10 +43,17 @@ type Entry = unsafe extern "sysv64" fn(*const u64, *mut u8, &mut Copies, u64, u6
 #[cfg(not(target_arch = "x86_64"))]
 type Entry = unsafe extern "C" fn(*const u64, *mut u8, &mut Copies, u64, u64, u64);
 
-/// Rust values whose addresses are in the code.
-type KeptAlive = Vec<Box<dyn Any + Send + Sync>>;
-
 pub(crate) type Failure = Box<dyn std::error::Error>;
+
+/// A compiled kernel as plain data, which is what the cache keeps.
+#[derive(Serialize, Deserialize)]
+struct Object {
+    code: MachineCode,
+    scratch_bytes: usize,
+    register_lanes: u32,
+    /// What its last argument words are the addresses of.
+    symbols: Vec<Symbol>,
+}
 
 pub(crate) struct Code {
     pub(crate) scratch_bytes: usize,
@@ -51,8 +61,8 @@ pub(crate) struct Code {
     pub(crate) emulated: bool,
     pub(crate) register_lanes: u32,
     pub(crate) entry: Entry,
+    pub(crate) links: Links,
     _installed: Installed,
-    _kept_alive: KeptAlive,
 }
 
 /// A function in executable memory. It frees that, which dropping its module does not.
@@ -82,19 +92,34 @@ pub(crate) struct Compiler {
     /// Generates code in the order given, which `schedule` has chosen by then.
     pub(crate) faithful: OwnedTargetIsa,
     microkernel: Microkernel,
+    /// A digest of all that its code depends on, but for the kernel and claret's own sources.
+    identity: u128,
 }
 
 impl Compiler {
     pub(crate) fn new(microkernel: Microkernel) -> Result<Self, Error> {
         let isa = |level| native_isa(level).map_err(|error| Error::Processor(error.to_string()));
-        Ok(Self { optimising: isa("speed")?, faithful: isa("none")?, microkernel })
+        let faithful = isa("none")?;
+        let features: Vec<_> = faithful.isa_flags().iter().map(ToString::to_string).collect();
+        let routines =
+            (microkernel.name(), microkernel.multiplies_pairs(), microkernel.has_tile_unit());
+        let processor = (faithful.triple().to_string(), features, routines);
+        let identity = fingerprint(&(cranelift_codegen::VERSION, processor));
+        Ok(Self { optimising: isa("speed")?, faithful, microkernel, identity })
     }
 
-    pub(crate) fn compile(&self, kernel: &Kernel) -> Result<Code, Error> {
-        self.generate(kernel).map_err(|error| Error::Compile {
-            kernel: kernel.name.clone(),
-            reason: format!("{error:?}"),
-        })
+    /// Compiles a legal `kernel`, and keeps its code in `cache` under `key`.
+    pub(crate) fn compile(&self, kernel: &Kernel, cache: &Cache, key: u128) -> Result<Code, Error> {
+        let object = self.generate(kernel).map_err(|error| failed(kernel, &error))?;
+        if object.code.library_calls.is_empty() {
+            cache.store(&(self.identity, key), &object);
+        }
+        self.link(&object, kernel).map_err(|error| failed(kernel, &error))
+    }
+
+    /// The code of `kernel`, if `cache` has it under `key`.
+    pub(crate) fn recall(&self, kernel: &Kernel, cache: &Cache, key: u128) -> Option<Code> {
+        self.link(&cache.load(&(self.identity, key))?, kernel).ok()
     }
 
     /// The calling convention of an [`Entry`].
@@ -117,22 +142,18 @@ impl Compiler {
     }
 
     /// Has Cranelift generate a function's code.
-    pub(crate) fn install(&self, context: &mut Context) -> Result<Installed, Failure> {
+    pub(crate) fn assemble(&self, context: &mut Context) -> Result<MachineCode, Failure> {
         context.verify(&*self.faithful)?;
-        self.install_with(0, |module, id| Ok(module.define_function(id, context)?))
+        context.compile(&*self.faithful, &mut ControlPlane::default()).map_err(|it| it.inner)?;
+        let buffer = &context.compiled_code().expect("it was just compiled").buffer;
+        // A function is alone in its module.
+        let in_module = |it| ModuleReloc::from_mach_reloc(it, &context.func, FuncId::from_u32(0));
+        let library_calls = buffer.relocs().iter().map(in_module).collect();
+        Ok(MachineCode { bytes: buffer.data().into(), entry: 0, library_calls })
     }
 
-    pub(crate) fn install_bytes(&self, code: &MachineCode) -> Result<Installed, Failure> {
-        self.install_with(code.entry, |module, id| {
-            Ok(module.define_function_bytes(id, ALIGNMENT as u64, &code.bytes, &[])?)
-        })
-    }
-
-    fn install_with(
-        &self,
-        entry: usize,
-        define: impl FnOnce(&mut JITModule, FuncId) -> Result<(), Failure>,
-    ) -> Result<Installed, Failure> {
+    /// Puts `code` in executable memory.
+    pub(crate) fn install(&self, code: &MachineCode) -> Result<Installed, Failure> {
         let builder = JITBuilder::with_isa(self.faithful.clone(), default_libcall_names());
         let mut installed = Installed { module: Mutex::default(), address: 0 };
         installed.address = {
@@ -140,9 +161,9 @@ impl Compiler {
             let module = module.insert(JITModule::new(builder));
             let id =
                 module.declare_anonymous_function(&signature(self.entry_convention(), 6, 0))?;
-            define(module, id)?;
+            module.define_function_bytes(id, ALIGNMENT as u64, &code.bytes, &code.library_calls)?;
             module.finalize_definitions()?;
-            module.get_finalized_function(id).expose_provenance() + entry
+            module.get_finalized_function(id).expose_provenance() + code.entry
         };
         Ok(installed)
     }
@@ -164,43 +185,48 @@ impl Compiler {
         kernel: &Kernel,
         layout: &Layout,
         width: Width,
-    ) -> Result<(Context, KeptAlive), Failure> {
-        let (function, kept_alive) = emit::function(kernel, layout, self, width);
+    ) -> Result<(Context, Vec<Symbol>), Failure> {
+        let (function, symbols) = emit::function(kernel, layout, self, width);
         let mut context = Context::for_function(function);
         barrier::insert(&mut context.func);
         context.optimize(&*self.optimising, &mut ControlPlane::default())?;
         barrier::remove(&mut context.func);
         schedule::reorder(&mut context.func);
-        Ok((context, kept_alive))
+        Ok((context, symbols))
     }
 
-    fn generate(&self, kernel: &Kernel) -> Result<Code, Failure> {
+    fn generate(&self, kernel: &Kernel) -> Result<Object, Failure> {
         let layout = Layout::of(kernel);
         let mut width = self.width(kernel);
-        let (mut context, mut kept_alive) = self.optimise(kernel, &layout, width)?;
-        let mut machine = None;
+        let (mut context, mut symbols) = self.optimise(kernel, &layout, width)?;
+        let mut wide_code = None;
         if width != Width::CRANELIFT {
-            machine = crate::x86::compile(&mut context, width.0)?;
-            if machine.is_none() {
+            wide_code = crate::x86::compile(&mut context, width.0)?;
+            if wide_code.is_none() {
                 width = Width::CRANELIFT;
-                (context, kept_alive) = self.optimise(kernel, &layout, width)?;
+                (context, symbols) = self.optimise(kernel, &layout, width)?;
             }
         }
+        let code = wide_code.map_or_else(|| self.assemble(&mut context), Ok)?;
+        Ok(Object { code, scratch_bytes: layout.scratch_bytes, register_lanes: width.0, symbols })
+    }
 
-        let installed = match &machine {
-            Some(code) => self.install_bytes(code)?,
-            None => self.install(&mut context)?,
-        };
+    fn link(&self, object: &Object, kernel: &Kernel) -> Result<Code, Failure> {
+        let installed = self.install(&object.code)?;
         Ok(Code {
-            scratch_bytes: layout.scratch_bytes,
+            scratch_bytes: object.scratch_bytes,
             emulated: kernel.group_items() > 1,
-            register_lanes: width.0,
+            register_lanes: object.register_lanes,
             // SAFETY: `emit::function` gave the function this signature.
             entry: unsafe { std::mem::transmute::<*const u8, Entry>(installed.address()) },
+            links: Links::new(&object.symbols, self.microkernel),
             _installed: installed,
-            _kept_alive: kept_alive,
         })
     }
+}
+
+fn failed(kernel: &Kernel, error: &Failure) -> Error {
+    Error::Compile { kernel: kernel.name.clone(), reason: format!("{error:?}") }
 }
 
 fn native_isa(opt_level: &str) -> Result<OwnedTargetIsa, Failure> {

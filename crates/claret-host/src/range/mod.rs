@@ -4,18 +4,14 @@ mod float_mode;
 mod portable;
 
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use claret_kernel::lock;
 use claret_spmd::abi::{ALIGNMENT, FIRST_ARGUMENT, Header};
-use claret_spmd::{Isa, Program, Range, Turns, Variant};
+use claret_spmd::{Isa, Program, Range, Turns, Variant, on_large_stack};
 use cranelift_codegen::Context;
 
 use crate::jit::{Compiler, Failure, Installed};
 use crate::{Buffer, Error, x86};
-
-/// The passes recurse as deeply as a kernel's constructs are nested.
-const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// The largest frame whose offsets fit an instruction.
 const MAX_FRAME_BYTES: u64 = 1 << 30;
@@ -56,9 +52,9 @@ impl RangeProgram {
         self.0.program.name()
     }
 
-    /// The variant that runs `range`. It is compiled if it was not yet.
-    pub fn variant(&self, range: &Range) -> Result<Variant, Error> {
-        Ok(self.code(range)?.variant)
+    /// Compiles the code for `range`, unless an earlier launch was of the same class.
+    pub fn compile_for(&self, range: &Range) -> Result<(), Error> {
+        self.code(range).map(drop)
     }
 
     fn code(&self, range: &Range) -> Result<Arc<Code>, Error> {
@@ -71,14 +67,9 @@ impl RangeProgram {
         let failed = |reason| Error::Compile { kernel: program.name().into(), reason };
         let compile =
             || generate(program, &variants, compiler).map_err(|error| failed(error.to_string()));
-        let code = thread::scope(|scope| {
-            let worker = thread::Builder::new()
-                .stack_size(COMPILER_STACK_BYTES)
-                .spawn_scoped(scope, compile);
-            let outcome = worker.map_err(Error::Thread)?.join();
-            outcome.unwrap_or_else(|_| {
-                Err(failed("claret met a fault of its own; please report it".into()))
-            })
+        let outcome = on_large_stack(compile).map_err(Error::Thread)?;
+        let code = outcome.unwrap_or_else(|_| {
+            Err(failed("claret met a fault of its own; please report it".into()))
         })?;
         compiled.push((variants, code.into()));
         Ok(compiled[compiled.len() - 1].1.clone())
@@ -91,11 +82,14 @@ fn generate(program: &Program, variants: &[Variant], compiler: &Compiler) -> Res
     if compiled.frame_bytes > MAX_FRAME_BYTES {
         return Err(format!("a gang of its work-items needs over {MAX_FRAME_BYTES} bytes").into());
     }
-    let installed = match isa {
-        Isa::Scalar => compiler
-            .install(&mut Context::for_function(portable::function(&compiled.graph, compiler)))?,
-        _ => compiler.install_bytes(&x86::compile_gangs(&compiled.graph, isa.lanes().into())?)?,
+    let code = match isa {
+        Isa::Scalar => {
+            let function = portable::function(&compiled.graph, compiler);
+            compiler.assemble(&mut Context::for_function(function))?
+        }
+        _ => x86::compile_gangs(&compiled.graph, isa.lanes().into())?,
     };
+    let installed = compiler.install(&code)?;
     Ok(Code {
         variant: compiled.variant,
         frame_bytes: compiled.frame_bytes,

@@ -3,6 +3,7 @@
 use regalloc2::{
     Allocation, Block, Edit, Function, InstOrEdit, Output, RegAllocError, RegClass, RegallocOptions,
 };
+use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Flow, MASKS, PRESERVED, SPILL_SLOT_BYTES};
 use super::encode::{Alu, Assembler, Condition, Mask, Operands, RAX, RSP, Rm, Size, Vector};
@@ -12,10 +13,14 @@ use crate::memory::ALIGNMENT;
 const STACK_STEP: usize = 4096 - ALIGNMENT;
 
 /// Constants and then code, to be placed on a 64-byte boundary.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct MachineCode {
     pub bytes: Vec<u8>,
     /// Where the code starts.
     pub entry: usize,
+    /// Cranelift's calls for what an old processor has no instruction for.
+    #[serde(skip)]
+    pub library_calls: Vec<cranelift_module::ModuleReloc>,
 }
 
 pub(super) fn function(code: &Code) -> Result<MachineCode, RegAllocError> {
@@ -25,7 +30,7 @@ pub(super) fn function(code: &Code) -> Result<MachineCode, RegAllocError> {
     let mut assembler = Assembler::new(code.pool.clone(), code.isa);
     frame.enter(&mut assembler);
     Allocated { code, output, frame }.write(&mut assembler);
-    Ok(MachineCode { bytes: assembler.finish(), entry: code.pool.len() })
+    Ok(MachineCode { bytes: assembler.finish(), entry: code.pool.len(), library_calls: Vec::new() })
 }
 
 /// Offsets from the stack pointer, which is aligned for any vector.

@@ -2,7 +2,7 @@
 
 use claret_host::Launch;
 use claret_spmd::Range;
-use claret_spmd::abi::{MAX_GROUP_ITEMS, MAX_SMALL_OBJECT};
+use claret_spmd::abi::{MAX_GROUP_ITEMS, is_huge};
 use opencl_sys::*;
 
 use super::Links;
@@ -79,7 +79,7 @@ fn launch(
     range.local_size = range.local_size.or(code.required_group_size);
     check(&range, code.required_group_size)?;
     range.has_huge_objects =
-        context.svm.has_huge() || bound.held.iter().any(|it| it.bytes as u64 > MAX_SMALL_OBJECT);
+        context.svm.has_huge() || bound.held.iter().any(|it| is_huge(it.bytes));
     let launch = Launch::over_range(&code.program, &range, &bound.bytes, bound.local_bytes);
     let launch = launch.map_err(|error| context.report(&error))?;
     let work = Work::Launch { launch, code, items };

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use claret_kernel::lock;
-use claret_spmd::abi::MAX_SMALL_OBJECT;
+use claret_spmd::abi::is_huge;
 use opencl_sys::*;
 
 use super::{Allocation, flags, is_allowed_size};
@@ -21,10 +21,6 @@ pub struct Allocations {
     /// Each with its size, by its start.
     live: Mutex<BTreeMap<Address, (Allocation, usize)>>,
     huge: AtomicUsize,
-}
-
-fn is_huge(bytes: usize) -> bool {
-    bytes as u64 > MAX_SMALL_OBJECT
 }
 
 impl Allocations {

@@ -1,6 +1,6 @@
 //! What can be proved about the range of an index.
 
-use super::{Factor, Index, Role, Term};
+use super::{Factor, Index, Role, Term, memo};
 
 /// The integers from `low` to `high`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ impl Interval {
     }
 
     /// The range of a function that is monotonic in each argument.
-    fn corners(self, other: Self, f: fn(i128, i128) -> i128) -> Self {
+    fn corners(self, other: Self, f: impl Fn(i128, i128) -> i128) -> Self {
         let a = f(self.low, other.low);
         let b = f(self.low, other.high);
         let c = f(self.high, other.low);
@@ -30,6 +30,14 @@ impl Interval {
 
     fn as_divisor(self) -> Self {
         Self { low: self.low.max(1), high: self.high.max(1) }
+    }
+}
+
+/// Nearly all bounds fit 64 bits, and need no slow test for overflow.
+fn saturating_product(a: i128, b: i128) -> i128 {
+    match (i64::try_from(a), i64::try_from(b)) {
+        (Ok(a), Ok(b)) => i128::from(a) * i128::from(b),
+        _ => a.saturating_mul(b),
     }
 }
 
@@ -89,7 +97,7 @@ impl Factor {
 impl Term {
     pub(super) fn range(&self) -> Interval {
         let ranges = self.factors.iter().map(Factor::range);
-        ranges.fold(Interval::point(self.coefficient), |a, b| a.corners(b, i128::saturating_mul))
+        ranges.fold(Interval::point(self.coefficient), |a, b| a.corners(b, saturating_product))
     }
 }
 
@@ -103,18 +111,19 @@ impl Index {
     fn bound(&self, side: Side) -> Self {
         let term = |term: &Term| {
             if term.factors.iter().any(|factor| factor.range().low < 0) {
-                return term.clone().into();
+                return (term.clone().into(), 1);
             }
             let side = if term.coefficient > 0 { side } else { side.opposite() };
-            term.factors.iter().map(|f| f.bound(side)).product::<Self>() * term.coefficient
+            (term.factors.iter().map(|f| f.bound(side)).product(), term.coefficient)
         };
-        self.terms().iter().map(term).fold(self.offset().into(), |sum: Self, term| sum + term)
+        Self::combination(self.terms().iter().map(term), self.offset())
     }
 
     /// Whether the value is certainly zero or more.
     pub fn is_non_negative(&self) -> bool {
         let Interval { low, high } = self.range();
-        low >= 0 || (high >= 0 && self.bound(Side::Lower).range().low >= 0)
+        let prove = || self.bound(Side::Lower).range().low >= 0;
+        low >= 0 || (high >= 0 && memo::sign_proof(self, prove))
     }
 
     /// Whether the value is certainly no more than `other`.

@@ -1,6 +1,6 @@
 //! Floor division and remainder, which undo the flattening of coordinates where they can.
 
-use super::{Factor, Index, Term};
+use super::{Factor, Index, Term, memo};
 
 /// On magnitudes, as coefficients may have wrapped to `i64::MIN`.
 fn gcd(a: i64, b: i64) -> i64 {
@@ -54,6 +54,10 @@ impl Index {
         if divisor.is(1) {
             return (self.clone(), 0.into());
         }
+        memo::division([self, divisor], || self.divide(divisor))
+    }
+
+    fn divide(&self, divisor: &Self) -> (Self, Self) {
         let (whole, rest) = self.take_multiples(divisor);
         let (quotient, remainder) = rest
             .within_one_period(divisor)
@@ -80,7 +84,7 @@ impl Index {
             }
         }
         let periods = divisor.as_constant().map_or(0, |d| rest.offset().div_euclid(d));
-        (whole + periods, rest - divisor * periods)
+        (whole + periods, rest.plus_multiple(divisor, periods.wrapping_neg()))
     }
 
     fn within_one_period(&self, divisor: &Self) -> Option<(Self, Self)> {
@@ -89,7 +93,7 @@ impl Index {
             Some(divisor) => i32::try_from(low.div_euclid(divisor.into())).ok()?,
             None => -i32::from(!self.is_non_negative()),
         };
-        let rest = self - divisor * period;
+        let rest = self.plus_multiple(divisor, -i64::from(period));
         (rest.is_non_negative() && rest.is_below(divisor)).then(|| (period.into(), rest))
     }
 
@@ -142,7 +146,11 @@ impl Index {
             let Factor::Mod(x, divisor) = &term.factors[position] else { return None };
             let mut scale = term.clone();
             scale.factors.remove(position);
-            Some(&self - term.clone() + (x - x / divisor * divisor) * scale)
+            let scale = Self::from(scale);
+            let multiple = x / divisor * divisor * &scale;
+            let parts =
+                [(self.clone(), 1), (term.clone().into(), -1), (x * scale, 1), (multiple, -1)];
+            Some(Self::combination(parts, 0))
         };
         let divides = |f: &&Factor| matches!(f, Factor::Div(..) | Factor::Mod(..));
         if self.terms().iter().flat_map(|term| &term.factors).filter(divides).count() < 2 {

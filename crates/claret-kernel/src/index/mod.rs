@@ -8,6 +8,7 @@
 mod bounds;
 mod display;
 mod division;
+mod memo;
 mod operators;
 mod shape;
 mod var;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use bounds::Interval;
+pub use memo::memoizing;
 pub use shape::{flatten, flatten_in, unflatten};
 pub use var::{Role, Var};
 
@@ -81,27 +83,35 @@ struct Sum {
 impl Index {
     /// The sum of `terms` and `constant`, in normal form.
     pub fn from_terms(terms: impl IntoIterator<Item = Term>, mut constant: i64) -> Self {
-        let mut sorted: Vec<Term> = terms.into_iter().collect();
-        sorted.sort();
-        let mut terms: Vec<Term> = Vec::with_capacity(sorted.len());
-        for term in sorted {
-            let sum = match terms.last_mut() {
-                _ if term.factors.is_empty() => &mut constant,
-                Some(last) if last.factors == term.factors => &mut last.coefficient,
-                _ => {
-                    terms.push(term);
-                    continue;
-                }
-            };
-            *sum = sum.wrapping_add(term.coefficient);
+        let mut terms: Vec<Term> = terms.into_iter().collect();
+        terms.sort_unstable_by(|a, b| a.factors.cmp(&b.factors));
+        terms.dedup_by(|term, kept| {
+            let is_alike = term.factors == kept.factors;
+            if is_alike {
+                kept.coefficient = kept.coefficient.wrapping_add(term.coefficient);
+            }
+            is_alike
+        });
+        if terms.first().is_some_and(|term| term.factors.is_empty()) {
+            constant = constant.wrapping_add(terms.remove(0).coefficient);
         }
         terms.retain(|term| term.coefficient != 0);
 
-        let factors = || terms.iter().flat_map(|term| &term.factors);
-        let size = factors().map(|f| 1 + f.operands().map(Self::size).sum::<usize>()).sum();
-        let uniform = factors().all(Factor::is_uniform);
-        let range = terms.iter().map(Term::range).fold(Interval::point(constant), Interval::plus);
-        let fingerprint = crate::fingerprint(&(&terms, constant));
+        let mut size = 0;
+        let mut uniform = true;
+        let mut range = Interval::point(constant);
+        for term in &terms {
+            range = range.plus(term.range());
+            for factor in &term.factors {
+                size += 1 + factor.operands().map(Self::size).sum::<usize>();
+                uniform &= factor.is_uniform();
+            }
+        }
+        // A constant is its own digest, which is as unlikely to meet another as any is.
+        let fingerprint = match terms.is_empty() {
+            true => constant.cast_unsigned().into(),
+            false => crate::fingerprint(&(&terms, constant)),
+        };
         Self(Arc::new(Sum { terms, constant, range, size, uniform, fingerprint }))
     }
 
@@ -214,8 +224,9 @@ impl Index {
             Factor::Min(a, b) => a.substitute(replacement).least(b.substitute(replacement)),
             Factor::Max(a, b) => a.substitute(replacement).greatest(b.substitute(replacement)),
         };
-        let term = |t: &Term| t.factors.iter().map(factor).product::<Self>() * t.coefficient;
-        self.terms().iter().map(term).chain([self.offset().into()]).sum()
+        let product = |term: &Term| term.factors.iter().map(factor).product();
+        let products = self.terms().iter().map(|term| (product(term), term.coefficient));
+        Self::combination(products, self.offset()).recombined()
     }
 
     /// Replaces `var` with `value`.

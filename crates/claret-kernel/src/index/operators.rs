@@ -5,24 +5,45 @@ use std::{iter, ops};
 use super::{Factor, Index, Interval, Term, Var};
 
 impl Index {
-    fn plus(&self, other: &Self) -> Self {
-        if self.is(0) {
-            return other.clone();
-        } else if other.is(0) {
+    /// `constant`, plus each of `parts` times its number. No partial sum is made.
+    pub(super) fn combination(
+        parts: impl IntoIterator<Item = (Self, i64)>,
+        mut constant: i64,
+    ) -> Self {
+        let mut terms = Vec::new();
+        for (part, scale) in parts {
+            constant = constant.wrapping_add(part.offset().wrapping_mul(scale));
+            terms.extend(part.terms().iter().map(|term| Term {
+                factors: term.factors.clone(),
+                coefficient: term.coefficient.wrapping_mul(scale),
+            }));
+        }
+        Self::from_terms(terms, constant)
+    }
+
+    /// This plus `other` times `scale`.
+    pub(super) fn plus_multiple(&self, other: &Self, scale: i64) -> Self {
+        if scale == 0 || other.is(0) {
             return self.clone();
         }
-        Self::from_terms(self.all_terms().chain(other.all_terms()), 0)
+        Self::combination([(self.clone(), 1), (other.clone(), scale)], 0)
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        if self.is(0) { other.clone() } else { self.plus_multiple(other, 1) }
     }
 
     fn minus(&self, other: &Self) -> Self {
-        self.plus(&-other)
+        self.plus_multiple(other, -1)
     }
 
     fn times(&self, other: &Self) -> Self {
-        if self.is(1) {
-            return other.clone();
-        } else if other.is(1) {
-            return self.clone();
+        for (part, scale) in [(other, self), (self, other)] {
+            match scale.as_constant() {
+                Some(1) => return part.clone(),
+                Some(scale) => return Self::combination([(part.clone(), scale)], 0),
+                None => {}
+            }
         }
         let products = self.all_terms().flat_map(|a| {
             other.all_terms().map(move |mut term| {
@@ -122,8 +143,7 @@ impl ops::Neg for Index {
 /// Unlike `+`, a sum also puts quotients and remainders back together.
 impl<T: Into<Index>> iter::Sum<T> for Index {
     fn sum<I: Iterator<Item = T>>(parts: I) -> Self {
-        let terms = parts.flat_map(|part| part.into().all_terms().collect::<Vec<_>>());
-        Self::from_terms(terms, 0).recombined()
+        Self::combination(parts.map(|part| (part.into(), 1)), 0).recombined()
     }
 }
 

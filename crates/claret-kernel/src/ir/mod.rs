@@ -150,6 +150,13 @@ pub enum Space {
     Private { len: u32 },
 }
 
+impl Space {
+    /// Whether a launch supplies the buffer.
+    pub fn is_argument(self) -> bool {
+        matches!(self, Self::Global { .. } | Self::Image { .. })
+    }
+}
+
 /// An element of a buffer, and those after it. Accessing one that is out of bounds is a bug in
 /// the kernel, and nothing checks for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

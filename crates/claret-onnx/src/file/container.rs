@@ -8,13 +8,13 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
-use std::thread;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
+use std::{iter, thread};
 
 use bytes::Bytes;
 use claret_graph::Array;
-use claret_kernel::DType;
+use claret_kernel::{DType, lock};
 use positioned_io::ReadAt;
 
 use super::impostor::impostor;
@@ -26,6 +26,9 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// How much of a file's start tells what kind of file it is.
 const SIGNATURE_BYTES: usize = 1024;
+
+/// What one thread reads at once. It takes milliseconds, which pays for starting the thread.
+const PIECE_BYTES: usize = 32 << 20;
 
 /// Where tensors lie. It is closed or freed once the last has left it.
 pub(crate) enum Container {
@@ -113,6 +116,31 @@ impl Files {
 }
 
 impl OpenFile {
+    /// Fills `bytes` with those from `start` on. Threads share a long read.
+    fn read(&self, start: usize, bytes: &mut [u8]) {
+        let read = |offset: usize, piece: &mut [u8]| {
+            self.remember_failure(self.file.read_exact_at((start + offset) as u64, piece));
+        };
+        if bytes.len() <= PIECE_BYTES {
+            return read(0, bytes);
+        }
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = bytes.len().div_ceil(PIECE_BYTES).min(cores);
+        let pieces = Mutex::new(bytes.chunks_mut(PIECE_BYTES).enumerate());
+        let work = || {
+            for (number, piece) in iter::from_fn(|| lock(&pieces).next()) {
+                read(number * PIECE_BYTES, piece);
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                // The others do the share of a thread that does not start.
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+    }
+
     fn check_unchanged(&self) -> io::Result<()> {
         if Stamp::of(&self.file)? == self.when_opened {
             return Ok(());
@@ -140,7 +168,7 @@ impl Container {
     fn read(&self, start: usize, bytes: &mut [u8]) {
         match self {
             Self::Buffer(own) => bytes.copy_from_slice(&own[start..][..bytes.len()]),
-            Self::File(file) => file.remember_failure(file.file.read_exact_at(start as u64, bytes)),
+            Self::File(file) => file.read(start, bytes),
         }
     }
 

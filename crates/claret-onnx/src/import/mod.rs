@@ -52,6 +52,10 @@ impl Entry {
     /// Lowers the stage. The graph is right for every run that agrees with `specialization`, has no empty
     /// symbolic axis, and meets the graph's assumptions; for other runs, specialise further.
     pub fn import(&self, specialization: &Specialization) -> Result<Imported, Error> {
+        claret_kernel::index::memoizing(|| self.lower(specialization))
+    }
+
+    fn lower(&self, specialization: &Specialization) -> Result<Imported, Error> {
         let block = &self.block;
         block.model.audit().verdict()?;
         let Declared { draft, copies, mut arguments } = declare(self, specialization)?;

@@ -44,7 +44,7 @@ pub struct PrefetchArguments {
 
 fn argument_spaces(kernel: &Kernel) -> impl Iterator<Item = Space> {
     let spaces = kernel.buffers.iter().map(|buffer| buffer.space);
-    spaces.filter(|space| matches!(space, Space::Global { .. } | Space::Image { .. }))
+    spaces.filter(|space| space.is_argument())
 }
 
 impl<'a> Member<'a> {

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use claret_opencl::{Context, Device, KernelCache};
+use claret_cache::KernelCache;
+use claret_opencl::{Context, Device};
 
 use crate::{build, contexts, ramp, run_ramp};
 

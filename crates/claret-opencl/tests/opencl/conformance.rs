@@ -19,8 +19,7 @@ fn run(
     verify(kernel, context.target()).unwrap_or_else(|error| panic!("{error}"));
     let queue = &context.queue().unwrap();
     let mut launch = build(context, &[kernel])[0].launch().unwrap();
-    let is_argument = |space| matches!(space, Space::Global { .. } | Space::Image { .. });
-    let arguments = kernel.buffers.iter().filter(|buffer| is_argument(buffer.space));
+    let arguments = kernel.buffers.iter().filter(|buffer| buffer.space.is_argument());
     let mut reads: Vec<Box<dyn FnOnce() -> claret_opencl::Result<()>>> = Vec::new();
     for (position, (argument, bytes)) in arguments.zip(data).enumerate() {
         if let Space::Image { .. } = argument.space {

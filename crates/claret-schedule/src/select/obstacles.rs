@@ -62,7 +62,7 @@ impl Program {
     fn lacking(&self, task: usize, sizes: &Sizes<'_>) -> Result<Vec<Capability>, Error> {
         let recipes = &self.recipes[task];
         let recipe = recipes.recipe(sizes, &self.choose)?;
-        match recipes.kernel(recipe) {
+        match recipes.kernel(recipe, &self.cache) {
             Err(Error::Lacks { .. }) => {}
             other => return other.map(|_| Vec::new()),
         }

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use claret_cache::Cache;
 use claret_graph::fuse::{Fused, HeadSize};
 use claret_graph::passes::{Abilities, PassSet};
 use claret_graph::{Graph, Tensor};
+use claret_kernel::index::memoizing;
 use claret_kernel::{Target, lock};
 
 use super::bind::{Bindings, Invocation, Source, bind};
@@ -41,12 +43,19 @@ pub struct Settings {
     pub passes: PassSet,
     /// What picks each kernel's config.
     pub choose: Chooser,
+    /// Where generated kernels are kept between processes. Its owner must be this very build of claret.
+    pub cache: Arc<Cache>,
 }
 
 impl From<Precision> for Settings {
-    /// All passes, and the configs that are expected to be fastest.
+    /// All passes, the configs that are expected to be fastest, and no cache.
     fn from(precision: Precision) -> Self {
-        Self { precision, passes: PassSet::default(), choose: Arc::new(|_, _| 0) }
+        Self {
+            precision,
+            passes: PassSet::default(),
+            choose: Arc::new(|_, _| 0),
+            cache: Arc::default(),
+        }
     }
 }
 
@@ -54,6 +63,7 @@ impl From<Precision> for Settings {
 pub struct Program {
     pub(super) target: Target,
     pub(super) choose: Chooser,
+    pub(super) cache: Arc<Cache>,
     fused: Fused,
     weights: Vec<Weight>,
     /// One for each distinct task.
@@ -96,8 +106,10 @@ impl Program {
         target: &Target,
         settings: impl Into<Settings>,
     ) -> Result<Self, Error> {
-        let settings = settings.into();
+        memoizing(|| Self::compile(graph, target, settings.into()))
+    }
 
+    fn compile(graph: Graph, target: &Target, settings: Settings) -> Result<Self, Error> {
         let most_tensors =
             (target.max_argument_bytes as usize / TENSOR_ARGUMENT_BYTES).min(MOST_TENSORS);
         let fits_attention = |head: HeadSize| attention::fits(target, head);
@@ -145,6 +157,7 @@ impl Program {
         Ok(Self {
             target: target.clone(),
             choose: settings.choose,
+            cache: settings.cache,
             recipes: recipes.collect(),
             fused,
             weights,

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use claret_cache::Cache;
+use claret_kernel::index::memoizing;
 use claret_kernel::{DType, Index, Target, lock, verify};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -57,7 +59,7 @@ impl Recipes {
     fn admitted(&self, sizes: &Sizes<'_>) -> Result<Vec<Config>, Error> {
         let wanted = self.task.schedule;
         let schedule = |config: Config| config.schedule(&self.task, &self.target);
-        let all = templates::configs(&self.task, &self.target, sizes);
+        let all = memoizing(|| templates::configs(&self.task, &self.target, sizes));
         if all.is_empty() {
             return Err(Error::NoSchedule {
                 node: self.node.clone(),
@@ -119,14 +121,11 @@ impl Recipes {
 
     /// The kernel of `recipe`, whether or not the target can run it.
     pub fn unchecked_kernel(&self, recipe: Recipe) -> Generated {
-        templates::generate(&self.task, &self.target, recipe)
+        memoizing(|| templates::generate(&self.task, &self.target, recipe))
     }
 
-    pub fn kernel(&self, recipe: Recipe) -> Result<Arc<Generated>, Error> {
-        if let Some(generated) = lock(&self.kernels).get(&recipe) {
-            return Ok(generated.clone());
-        }
-        let generated = Arc::new(self.unchecked_kernel(recipe));
+    fn checked_kernel(&self, recipe: Recipe) -> Result<Generated, Error> {
+        let generated = self.unchecked_kernel(recipe);
         verify(&generated.kernel, &self.target).map_err(|source| {
             let node = self.node.clone();
             match source.missing {
@@ -136,6 +135,26 @@ impl Recipes {
                 None => Error::Kernel { node, source },
             }
         })?;
+        Ok(generated)
+    }
+
+    /// The kernel in `cache`, or else a new one, which goes there. A custom one is already written.
+    fn cached_kernel(&self, recipe: Recipe, cache: &Cache) -> Result<Generated, Error> {
+        if matches!(self.task.work, Work::Custom(_)) {
+            return self.checked_kernel(recipe);
+        }
+        let key = (&self.task, &self.target, recipe);
+        cache.load(&key).map_or_else(
+            || self.checked_kernel(recipe).inspect(|generated| cache.store(&key, generated)),
+            Ok,
+        )
+    }
+
+    pub fn kernel(&self, recipe: Recipe, cache: &Cache) -> Result<Arc<Generated>, Error> {
+        if let Some(generated) = lock(&self.kernels).get(&recipe) {
+            return Ok(generated.clone());
+        }
+        let generated = Arc::new(self.cached_kernel(recipe, cache)?);
         lock(&self.kernels).insert(recipe, generated.clone());
         Ok(generated)
     }

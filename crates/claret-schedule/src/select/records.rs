@@ -166,21 +166,27 @@ impl<'a> ByteDealer<'a> {
     }
 }
 
+/// Reads a `part` of a quantised right operand by columns, at every `step`th term.
+pub(super) fn reader(graph: &Graph, part: &Expr, axes: &Axes, step: u32) -> RowReader {
+    let columns = [&axes.g[..], &axes.n].concat();
+    RowReader::new(graph, part, &columns, &axes.k, step as usize).expect("its parts can be read")
+}
+
 /// Fills `bytes`, which are zero, with the right operand `b`.
 pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, bytes: &mut [u8]) {
     let blocks = layout.blocks();
     let stored = blocks::stored(blocks, b.as_quantized().expect("it has blocks"));
-    let kept = [&axes.g[..], &axes.n].concat();
-    let reader = |part: &Expr, step: u32| {
-        RowReader::new(graph, part, &kept, &axes.k, step as usize).expect("its parts can be read")
-    };
-    let codes = reader(&stored.code, 1);
-    let numbers = stored.numbers.iter().map(|part| reader(part, blocks.length)).collect_vec();
+    let codes = reader(graph, &stored.code, axes, 1);
+    let numbers =
+        stored.numbers.iter().map(|part| reader(graph, part, axes, blocks.length)).collect_vec();
     let as_scale_type = |bits: u32| match blocks.scale_type {
         DType::F32 => bits,
         DType::F16 => half::f16::from_f32(f32::from_bits(bits)).to_bits().into(),
         other => Scalar::from_bits(DType::F32, bits.into()).cast(other).bits() as u32,
     };
+
+    // Or all other threads would wait for the first to read them.
+    numbers.iter().chain([&codes]).for_each(RowReader::fetch);
 
     let columns = layout.columns();
     let by_bytes = ByteDealer::new(&codes, blocks.bits, &columns);

@@ -2,17 +2,19 @@
 //! their own.
 //!
 //! Files keep codes and scales as dense matrices of bit fields, by columns or by rows. A constant is
-//! let go of only if one of those readings gives every bit of it.
+//! let go of only if one of those readings gives every bit of it. For the usual reading that follows
+//! from the operand's formula, and any other is compared with the constant.
 
 use bytes::Bytes;
 use claret_graph::fuse::volume;
-use claret_graph::{Array, Axes, Expr, Graph, Op};
+use claret_graph::{Array, Axes, Expr, Graph, Kind, Op, Quantized, RowReader};
 use claret_kernel::ir::BitPlace;
 use claret_kernel::{DType, Scalar};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::records::{CodeLayout, Extents};
+use super::blocks;
+use super::records::{CodeLayout, Extents, reader};
 
 /// What a constant holds of an operand.
 #[derive(Clone, Copy)]
@@ -45,6 +47,46 @@ fn low_bits(count: usize) -> u32 {
 }
 
 impl Reading {
+    /// The field for the code that is stored in the low bits of `word`.
+    fn code(&self, word: u32, bits: u32, least: i32) -> u32 {
+        let stored = word & low_bits(self.layout.blocks().bits as usize);
+        stored.wrapping_add_signed(least) & low_bits(bits as usize)
+    }
+
+    /// Whether the formula of `quantized` shows that this reading, by columns, gives its constant.
+    fn follows_from(&self, graph: &Graph, quantized: &Quantized, axes: &Axes) -> bool {
+        let blocks = self.layout.blocks();
+        match self.content {
+            Content::Codes { bits, least } => {
+                let codes = reader(graph, &blocks::stored(blocks, quantized).code, axes, 1);
+                self.keeps_each_byte(&codes, bits, least)
+            }
+            Content::Scales(dtype) => {
+                let unwidened = match quantized.scale.kind() {
+                    Kind::Cast(half) if half.dtype().is_half() => half,
+                    _ => &quantized.scale,
+                };
+                matches!(unwidened.kind(), Kind::Load(..))
+                    && dtype == blocks.scale_type
+                    && reader(graph, unwidened, axes, blocks.length).loads_in_order(self.repeats)
+            }
+        }
+    }
+
+    /// Whether `codes` take a constant's bytes in order, and any byte is the fields of its codes.
+    fn keeps_each_byte(&self, codes: &RowReader, bits: u32, least: i32) -> bool {
+        let per_byte = 8 / self.field_bits;
+        let rows =
+            (per_byte > 0 && codes.loads_in_order(per_byte)).then(|| codes.by_bytes(per_byte));
+        let Some(rows) = rows.flatten() else { return false };
+        let is_kept = |(byte, stored): (u32, &Vec<u32>)| {
+            let field =
+                |number: usize| byte >> (number * self.field_bits) & low_bits(self.field_bits);
+            stored.iter().map(|&word| self.code(word, bits, least)).eq((0..per_byte).map(field))
+        };
+        (0..).zip(&rows.elements).all(is_kept)
+    }
+
     /// The value of each field of `column`.
     fn values(&self, column: usize) -> Vec<u32> {
         let Extents { columns: width, words, .. } = self.layout.extents();
@@ -63,10 +105,7 @@ impl Reading {
         stored.truncate(self.fields * self.repeats);
         match self.content {
             Content::Codes { bits, least } => {
-                let stored_mask = low_bits(blocks.bits as usize);
-                let mask = low_bits(bits as usize);
-                let code = |word: u32| (word & stored_mask).wrapping_add_signed(least) & mask;
-                stored.into_iter().map(code).collect()
+                stored.into_iter().map(|word| self.code(word, bits, least)).collect()
             }
             Content::Scales(dtype) => {
                 let mask = low_bits(blocks.scale_type.bits() as usize);
@@ -172,9 +211,14 @@ pub(super) fn release(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, 
 
     for (array, content) in codes.into_iter().chain(scales) {
         let Some(by_columns) = reading(array, content, axes, layout, packed) else { continue };
-        let by_rows = Reading { is_by_columns: false, ..by_columns.clone() };
-        let constant = array.data();
-        if let Some(reading) = [by_columns, by_rows].into_iter().find(|it| it.gives(&constant)) {
+        let right = if by_columns.follows_from(graph, quantized, axes) {
+            Some(by_columns)
+        } else {
+            let by_rows = Reading { is_by_columns: false, ..by_columns.clone() };
+            let constant = array.data();
+            [by_columns, by_rows].into_iter().find(|it| it.gives(&constant))
+        };
+        if let Some(reading) = right {
             array.keep_as(move |bytes| reading.write(bytes));
         }
     }

@@ -126,7 +126,7 @@ impl Program {
     fn make_kernel(&self, task: usize, dims: &[i64]) -> Result<Made, Error> {
         let sizes = Sizes::new(dims);
         let recipes = &self.recipes[task];
-        let generated = recipes.kernel(recipes.recipe(&sizes, &self.choose)?)?;
+        let generated = recipes.kernel(recipes.recipe(&sizes, &self.choose)?, &self.cache)?;
         Ok(Made { generated, guards: sizes.into_guards() })
     }
 

@@ -136,7 +136,11 @@ impl Strips {
         encode: impl Fn(f32) -> [u8; N],
     ) {
         let (values, _) = bytes.as_chunks_mut();
-        weights.visit(g, columns, |n, k, value| values[self.at(n, k)] = encode(value));
+        // In any packing, a row's values are evenly spaced.
+        let column_step = self.at(1, 0);
+        weights.visit(g, columns, move |n, k, value| {
+            values[self.at(0, k) + n * column_step] = encode(value);
+        });
     }
 
     /// The type of each value, which in a panel of bytes or pairs is part of a word.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use claret_graph::Schedule;
 use claret_kernel::{Builder, DType, DeviceClass, Index, Kernel, MatrixUnit, Target, fingerprint};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::side_work::{store_scalars, with_ranges};
 use crate::emit::{Emitter, Summation};
@@ -13,6 +14,7 @@ use crate::task::Task;
 use crate::task::sizes::Sizes;
 
 /// A kernel, and how to launch it at any dimensions.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Generated {
     pub kernel: Arc<Kernel>,
     pub id: u128,

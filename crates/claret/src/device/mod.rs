@@ -8,9 +8,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use claret_cache::KernelCache;
 use claret_host::Host;
 use claret_kernel::Target;
-use claret_opencl::{Context, KernelCache, Profile};
+use claret_opencl::{Context, Profile};
 use itertools::Itertools;
 
 use crate::device::transfers::{TransferQueue, check_driver};
@@ -60,7 +61,7 @@ pub struct Devices {
     pub opencl_problem: Option<String>,
 }
 
-fn default_cache_dir() -> Option<PathBuf> {
+pub(crate) fn default_cache_dir() -> Option<PathBuf> {
     KernelCache::locate().map(|cache| cache.folder().into())
 }
 

@@ -46,13 +46,16 @@ pub trait Backend: Send + Sync + Sized + 'static {
         Ok(launches.iter().map(Call::from).collect())
     }
 
-    /// Only the CPU device has a choice of how to run work-groups.
     fn build(
         &self,
         calls: &[Call],
-        groups: claret_host::WorkGroups,
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Result<Vec<Self::Code>>;
+
+    /// Builds the part of `code` that depends on its grid, which a first launch would wait for.
+    fn build_for_grid(&self, _code: &Self::Code, _grid: [u32; 3]) -> Result<()> {
+        Ok(())
+    }
 
     /// The bytes in the largest block.
     fn max_allocation(&self) -> usize;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use claret_kernel::{fingerprint, imitate, legalize};
 use claret_schedule::{Program, Slot, Variant};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -212,7 +212,11 @@ impl<B: Backend> Executable<B> {
             lock(&self.totals).kernels += call.kernels.len();
         }
         let mut all = Vec::new();
-        for (variant, calls) in variants.into_iter().zip(all_calls) {
+        for (variant, calls, dims) in izip!(variants, all_calls, all_dims) {
+            let params = program.module().size(&variant, dims)?.params;
+            for call in &calls {
+                self.backend.build_for_grid(&code[&call.id], call.grid(&params))?;
+            }
             let sequence = variant.launches.iter().map(|launch| launch.id).collect_vec();
             let is_new = store.sequences.insert(fingerprint(&(compiled.id, sequence)));
             lock(&self.totals).variants += usize::from(is_new);
@@ -245,9 +249,7 @@ impl<B: Backend> Executable<B> {
         }
         let mut calls = calls.to_vec();
         // Another target's kernels run with its work-arounds, and on the emulator its shortcomings.
-        let mut groups = claret_host::WorkGroups::Vectorized;
         if self.options.target.is_some() {
-            groups = claret_host::WorkGroups::Emulated;
             let target = program.target();
             for kernel in calls.iter_mut().flat_map(|call| &mut call.kernels) {
                 let legal = legalize(kernel, target);
@@ -256,7 +258,7 @@ impl<B: Backend> Executable<B> {
         }
         let total = calls.len();
         progress(Progress { done: 0, total });
-        let programs = self.backend.build(&calls, groups, progress);
+        let programs = self.backend.build(&calls, progress);
         progress(Progress { done: total, total });
         programs
     }
@@ -271,7 +273,7 @@ impl<B: Backend> Executable<B> {
         let pack = |&number: &usize| -> Result<_> {
             let weight = module.weights[number];
             let size = weight.image.map_or(weight.bytes, |image| image.bytes());
-            let mut packed = claret_host::Buffer::zeroed(size)?;
+            let mut packed = claret_host::Buffer::to_fill(size)?;
             program.write_weight(number, &mut packed.bytes_mut()[..weight.bytes]);
             let placed = self.backend.place(packed, weight.image)?;
             if let Some(bytes) = &placed.in_host_memory {

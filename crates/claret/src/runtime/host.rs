@@ -6,6 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use claret_cache::Cache;
 use claret_host::{Buffer, Host, Launch, Program, WorkGroups};
 use claret_schedule::Image;
 use itertools::Itertools;
@@ -18,11 +19,15 @@ use super::text::TextProgram;
 use super::watch::Watch;
 use crate::tensor::Storage;
 use crate::tensor::pool::Lease;
-use crate::{Progress, Result};
+use crate::{Progress, Result, SessionOptions};
 
 /// It is its own queue, since a launch is over when it returns.
 #[derive(Clone)]
-pub struct HostBackend(pub Arc<Host>);
+pub struct HostBackend {
+    host: Arc<Host>,
+    groups: WorkGroups,
+    cache: Arc<Cache>,
+}
 
 /// A built kernel.
 pub enum Code {
@@ -31,11 +36,19 @@ pub enum Code {
 }
 
 impl HostBackend {
+    pub fn new(host: Arc<Host>, options: &SessionOptions) -> Self {
+        let groups = match options.target {
+            Some(_) => WorkGroups::Emulated,
+            None => WorkGroups::Vectorized,
+        };
+        Self { host, groups, cache: options.cache() }
+    }
+
     fn run(&self, launches: &[Launch], should_stop: &dyn Fn() -> bool) -> Result<()> {
         // SAFETY: a variant's kernels stay inside blocks of the planned sizes, for inputs whose
         // shapes were checked. They write only to arenas, outputs and the fault word, which are the
         // context's alone and not borrowed until `finish`. No element of a tensor or a weight changes.
-        Ok(unsafe { self.0.run_until(launches, should_stop) }?)
+        Ok(unsafe { self.host.run_until(launches, should_stop) }?)
     }
 }
 
@@ -51,25 +64,29 @@ impl Backend for HostBackend {
         Ok(self.clone())
     }
 
-    fn build(
-        &self,
-        calls: &[Call],
-        groups: WorkGroups,
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Vec<Code>> {
+    fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Code>> {
         let kernels = calls.iter().map(|call| &call.kernels[0]);
         let in_ir = kernels.clone().filter(|it| it.text().is_none()).map(Arc::as_ref).collect_vec();
         let report = |done, _| progress(Progress { done, total: calls.len() });
-        let mut programs = self.0.build_reporting(&in_ir, groups, &report)?.into_iter();
+        let mut programs =
+            self.host.build_reporting(&in_ir, self.groups, &self.cache, &report)?.into_iter();
         let code = kernels.map(|kernel| match kernel.text() {
-            Some(call) => TextProgram::build(kernel, call, &self.0).map(Code::Text),
+            Some(call) => TextProgram::build(kernel, call, &self.host).map(Code::Text),
             None => Ok(Code::Ir(programs.next().expect("each kernel has a program"))),
         });
         Ok(code.try_collect()?)
     }
 
+    fn build_for_grid(&self, code: &Code, grid: [u32; 3]) -> Result<()> {
+        match code {
+            Code::Ir(program) => program.compile_for(grid)?,
+            Code::Text(program) => program.compile_for(grid)?,
+        }
+        Ok(())
+    }
+
     fn max_allocation(&self) -> usize {
-        self.0.target().max_allocation as usize
+        self.host.target().max_allocation as usize
     }
 
     fn allocate(&self, size: usize) -> Result<Buffer> {

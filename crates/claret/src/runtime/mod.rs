@@ -225,7 +225,7 @@ pub struct Opened {
 pub fn open(device: &Device, options: &SessionOptions) -> Result<Opened> {
     Ok(match &device.0 {
         Kind::Host(host) => Opened {
-            runtime: Arc::new(Pooled::new(host::HostBackend(host.clone()), options)?),
+            runtime: Arc::new(Pooled::new(host::HostBackend::new(host.clone(), options), options)?),
             target: host.target().clone(),
         },
         Kind::OpenCl(opencl) => {

@@ -87,12 +87,7 @@ impl Backend for OpenClBackend {
         Ok(persistent::merge(launches, workers, context.prefetch_capacity(), suits))
     }
 
-    fn build(
-        &self,
-        calls: &[Call],
-        _: claret_host::WorkGroups,
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Vec<Program>> {
+    fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
         let context = &self.transfers.context;
         // The kernels may have been made for another target.
         let kernels = calls.par_iter().flat_map(|call| &call.kernels);

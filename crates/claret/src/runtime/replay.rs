@@ -25,6 +25,16 @@ pub struct Launch {
     pub history: History,
 }
 
+impl Launch {
+    /// A persistent kernel takes its share of its workers, among so many `sharers`.
+    fn grid_among(&self, sharers: u32) -> [u32; 3] {
+        match self.grid {
+            [workers, ..] if self.is_persistent => [(workers / sharers).max(1), 1, 1],
+            own => own,
+        }
+    }
+}
+
 /// What has become of a launch since it was last bound.
 #[derive(Default)]
 pub struct History {
@@ -50,8 +60,7 @@ impl Launcher {
         }
     }
 
-    /// Starts `launches` in order. A persistent kernel takes its share of its workers, among so many
-    /// `sharers`.
+    /// Starts `launches` in order, on a device that so many `sharers` are using.
     ///
     /// # Safety
     /// As for [`Queue::launch`] on each. A run must give all its launches in turn, from its first.
@@ -62,13 +71,9 @@ impl Launcher {
             // SAFETY: the caller promises this.
             let is_replayed = unsafe { self.replay(stretch) }?;
             for launch in stretch {
-                let grid = match launch.grid {
-                    [workers, ..] if launch.is_persistent => [(workers / sharers).max(1), 1, 1],
-                    own => own,
-                };
                 if !is_replayed {
                     // SAFETY: the caller promises this.
-                    unsafe { self.queue.launch(&launch.kernel, grid) }?;
+                    unsafe { self.queue.launch(&launch.kernel, launch.grid_among(sharers)) }?;
                 }
                 launch
                     .history

@@ -93,13 +93,30 @@ impl TextProgram {
         Ok(Self { kernel: kernel.clone(), function })
     }
 
+    fn call(&self) -> &TextCall {
+        self.kernel.text().expect("it was built from text")
+    }
+
+    fn range(&self, grid: [u32; 3]) -> Range {
+        let whole = Range::of_groups(grid, self.kernel.group_size);
+        Range {
+            dimensions: self.call().dimensions as u32,
+            local_size: whole.local_size.filter(|_| self.call().has_group_size),
+            ..whole
+        }
+    }
+
+    /// As [`claret_host::Program::compile_for`].
+    pub fn compile_for(&self, grid: [u32; 3]) -> Result<(), Error> {
+        self.function.program.compile_for(&self.range(grid))
+    }
+
     /// As [`Launch::new`].
     pub fn bind(&self, views: &[View], params: &[Scalar], grid: [u32; 3]) -> Result<Launch, Error> {
         let Self { kernel, function } = self;
-        let call = kernel.text().expect("it was built from text");
         let mut bytes = vec![0; function.argument_bytes];
         let mut local_bytes = function.declaration.local_bytes as usize;
-        for (argument, parameter) in call.arguments.iter().zip(&function.parameters) {
+        for (argument, parameter) in self.call().arguments.iter().zip(&function.parameters) {
             let word = match *argument {
                 Passed::Buffer(id) if let Space::Local { len } = kernel.buffer(id).space => {
                     let offset = local_bytes.next_multiple_of(abi::ALIGNMENT);
@@ -114,14 +131,7 @@ impl TextProgram {
             let own = &word.to_le_bytes()[..parameter.size];
             bytes[parameter.offset..][..parameter.size].copy_from_slice(own);
         }
-        let group_size = kernel.group_size.map(u64::from);
-        let range = Range {
-            dimensions: call.dimensions as u32,
-            offset: [0; 3],
-            size: std::array::from_fn(|axis| u64::from(grid[axis]) * group_size[axis]),
-            local_size: call.has_group_size.then_some(group_size),
-            has_huge_objects: views.iter().any(View::is_huge),
-        };
+        let range = Range { has_huge_objects: views.iter().any(View::is_huge), ..self.range(grid) };
         Ok(Launch::over_range(&function.program, &range, &bytes, local_bytes)?.holding(views))
     }
 }

@@ -73,7 +73,11 @@ pub(super) fn run(graph: &mut Graph, target: &Target) {
             Some(unsigned::store(graph, &node).unwrap_or(node.op))
         });
     }
+    // Readers take in a quantised tensor's definition, which leaves most such nodes unread.
+    let live = graph.ancestors(graph.outputs());
+    let mut tensors = graph.tensors();
     graph.rebuild(|graph, node| {
+        tensors.next().filter(|tensor| live.contains(tensor))?;
         let by_codes = match Product::of(graph, node) {
             Some(product) if target.multiplies_bytes() => bytes::multiply(graph, product),
             Some(product) => floats::multiply(graph, &product),

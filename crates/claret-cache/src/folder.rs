@@ -11,7 +11,7 @@ const SUFFIX: &str = ".claret-cache";
 /// A file's time says when it was last used, to within this, so that most reads write nothing.
 const FRESH: Duration = Duration::from_hours(1);
 
-/// The folder where built OpenCL kernels are kept between processes.
+/// The folder where built kernels are kept between processes.
 #[derive(Clone, Debug)]
 pub struct KernelCache(PathBuf);
 
@@ -63,7 +63,7 @@ impl KernelCache {
     }
 
     /// Deletes the least recently used files until `limit` bytes or fewer are left.
-    pub(super) fn trim(&self, limit: u64) -> io::Result<CacheUsage> {
+    pub(crate) fn trim(&self, limit: u64) -> io::Result<CacheUsage> {
         let mut entries = self.entries()?;
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));
         let mut kept = 0_u64;
@@ -97,7 +97,7 @@ impl KernelCache {
     }
 
     /// Entries are code that will be run, so one that another user could have written is refused.
-    pub(super) fn read(&self, name: u128) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self, name: u128) -> io::Result<Vec<u8>> {
         let mut options = File::options();
         #[cfg(unix)]
         {
@@ -120,7 +120,7 @@ impl KernelCache {
     }
 
     /// The file is private to the user, as temporary files are, and so is a folder made for it.
-    pub(super) fn write(&self, name: u128, contents: &[u8]) -> io::Result<()> {
+    pub(crate) fn write(&self, name: u128, contents: &[u8]) -> io::Result<()> {
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -133,7 +133,7 @@ impl KernelCache {
 }
 
 /// What a file of `len` bytes takes of a usual disk. Most entries are far smaller than a block.
-pub(super) fn footprint(len: u64) -> u64 {
+pub(crate) fn footprint(len: u64) -> u64 {
     len.max(1).next_multiple_of(4096)
 }
 

@@ -3,23 +3,22 @@
 
 mod folder;
 
-use std::fs;
 use std::hash::Hash;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use claret_kernel::fingerprint;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub use folder::{CacheUsage, KernelCache};
-
-use crate::Device;
 
 /// The room that a trim leaves, and so how much is written between two. Each reads the whole folder.
 const SLACK: u64 = KernelCache::LIMIT / 16;
 
-/// The entries of one device under one driver.
-#[derive(Debug)]
-pub(crate) struct Cache {
+/// The entries of one compiler. By default they are kept nowhere.
+#[derive(Debug, Default)]
+pub struct Cache {
     folder: Option<KernelCache>,
     owner: u128,
     /// The bytes that can be written before the next trim.
@@ -27,15 +26,14 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(directory: Option<&Path>, device: &Device) -> Self {
-        let Device { platform, platform_version, version, driver, target, .. } = device;
-        let system = system_build();
-        let release = env!("CARGO_PKG_VERSION");
-        let owner = (platform, platform_version, version, driver, &target.name, system, release);
-        Self { folder: directory.map(KernelCache::at), owner: fingerprint(&owner), room: 0.into() }
+    /// The entries in `directory`, or nowhere, of the compiler that `owner` describes.
+    pub fn new(directory: Option<&Path>, owner: &impl Hash) -> Self {
+        let owner = fingerprint(&(owner, env!("CARGO_PKG_VERSION")));
+        Self { folder: directory.map(KernelCache::at), owner, room: 0.into() }
     }
 
-    pub(crate) fn is_enabled(&self) -> bool {
+    /// Whether it has a folder.
+    pub fn is_enabled(&self) -> bool {
         self.folder.is_some()
     }
 
@@ -43,14 +41,30 @@ impl Cache {
         fingerprint(&(self.owner, key))
     }
 
-    pub(crate) fn get(&self, key: &impl Hash) -> Option<Vec<u8>> {
+    /// What was last put under `key`, if it is still there and whole.
+    pub fn get(&self, key: &impl Hash) -> Option<Vec<u8>> {
         let name = self.name(key);
         let file = self.folder.as_ref()?.read(name).ok()?;
         let (sum, contents) = file.split_first_chunk()?;
         (*sum == checksum(name, contents)).then(|| contents.to_vec())
     }
 
-    pub(crate) fn put(&self, key: &impl Hash, contents: &[u8]) {
+    /// As [`Self::get`], for what [`Self::store`] kept.
+    pub fn load<T: DeserializeOwned>(&self, key: &impl Hash) -> Option<T> {
+        postcard::from_bytes(&self.get(key)?).ok()
+    }
+
+    /// As [`Self::put`], for plain data.
+    pub fn store(&self, key: &impl Hash, value: &impl Serialize) {
+        if self.is_enabled()
+            && let Ok(contents) = postcard::to_extend(value, Vec::new())
+        {
+            self.put(key, &contents);
+        }
+    }
+
+    /// Keeps `contents` under `key`, if it can.
+    pub fn put(&self, key: &impl Hash, contents: &[u8]) {
         let Some(folder) = &self.folder else { return };
         let name = self.name(key);
         let file = [&checksum(name, contents), contents].concat();
@@ -70,14 +84,4 @@ impl Cache {
 /// Covers the name too, so that an entry is good under no other.
 fn checksum(name: u128, contents: &[u8]) -> [u8; 16] {
     fingerprint(&(name, contents)).to_le_bytes()
-}
-
-/// A driver that ships with the system, as Apple's does, can change without changing its version.
-fn system_build() -> Vec<u8> {
-    let file = match std::env::consts::OS {
-        "macos" => "/System/Library/CoreServices/SystemVersion.plist",
-        "android" => "/proc/sys/kernel/version",
-        _ => "/etc/os-release",
-    };
-    fs::read(file).unwrap_or_default()
 }
