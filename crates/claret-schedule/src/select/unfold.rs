@@ -2,10 +2,11 @@
 //! to take. So where it is large, an elementwise launch first moves some taps in beside the channels.
 //!
 //! For bytes that is space-to-depth, with zero weights for the taps that the window lacks. Those would
-//! spread a neighbour's infinity, so floats are instead unfolded along the width, and padded with zeros.
+//! spread a neighbour's infinity. So floats are unfolded along the width, and padded with zeros, and
+//! the product skips the copies of the rows that the window lacks.
 
 use claret_graph::fuse::{Anchor, Fused, Group, Rows, Store, extents, volume};
-use claret_graph::{Axes, Expr, Kind};
+use claret_graph::{Axes, Expr, Kind, Tensor};
 use claret_kernel::index::unflatten;
 use claret_kernel::{DType, Index, Target, Var};
 use itertools::{Itertools, chain};
@@ -13,10 +14,15 @@ use itertools::{Itertools, chain};
 use super::halves::stored_type;
 use super::jobs::{Job, Scratch, When};
 use super::siblings::Storage;
+use super::split::proper;
 use crate::Precision;
 
 /// What one async copy moves.
 const COPY_BYTES: i64 = 16;
+/// A copy costs by the cache lines that it touches, so no position's depth straddles two needlessly.
+const LINE_BYTES: i64 = 128;
+/// A shorter sum is gathered element by element in less time than it takes to unfold.
+const LEAST_TERMS: i64 = 48;
 /// With fewer elements of the left operand for each core, another launch costs more than it saves.
 const LEAST_ELEMENTS_PER_CORE: i64 = 24 << 10;
 /// The most elements of the new tensor for each one of the result.
@@ -78,6 +84,27 @@ impl Window {
     }
 }
 
+/// The least length from `length` on that is a multiple of `unit`, or divides that power of two.
+fn aligned(length: i64, unit: i64) -> i64 {
+    let length = length as u64;
+    length.next_multiple_of(length.next_power_of_two().min(unit as u64)) as i64
+}
+
+/// Settles which taps of `windows` go in beside so many `channels`, if there is any window.
+fn choose_blocks(windows: &mut [Window], channels: i64, dtype: DType) -> Option<()> {
+    let copied = COPY_BYTES / dtype.size() as i64;
+    let strides: i64 = windows.iter().map(|window| window.stride).product();
+    let is_dense = dtype.is_int() && 2 * channels * strides >= copied;
+    let (last, outer) = windows.split_last_mut()?;
+    // Aligned, each lane of a vector has a constant tap.
+    last.block = if is_dense { last.stride } else { aligned(last.size, copied) };
+    let can_skip_taps = dtype.is_int() || last.block % copied == 0;
+    for window in outer.iter_mut().filter(|it| can_skip_taps || it.size % it.stride == 0) {
+        window.block = window.stride;
+    }
+    Some(())
+}
+
 /// How a convolution's operand is stored anew: its other rows' axes, a position for each window, and
 /// then the depth, which is the channels, the taps of a block in each window, and padding.
 struct Unfolding {
@@ -113,21 +140,11 @@ impl Unfolding {
             return None;
         }
 
-        let strides: i64 = windows.iter().map(|window| window.stride).product();
-        if dtype.is_int() && 2 * count * strides >= copied {
-            for window in &mut windows {
-                window.block = window.stride;
-            }
-        } else {
-            // Each lane of a vector then has a constant tap.
-            let last = windows.last_mut()?;
-            let alignment = copied.min((last.size as u64).next_power_of_two() as i64);
-            last.block = (last.size as u64).next_multiple_of(alignment as u64) as i64;
-        }
+        choose_blocks(&mut windows, count, dtype)?;
         let filled = count * windows.iter().map(|window| window.block).product::<i64>();
-        let depth = (filled as u64).next_multiple_of(copied as u64) as i64;
+        let depth = aligned(filled, LINE_BYTES / dtype.size() as i64).max(copied);
         let per_row = depth * windows.iter().map(Window::step).product::<i64>();
-        let is_modest = !windows.is_empty() && !(volume(&axes.n) * MOST_GROWTH).is_below(per_row);
+        let is_modest = !(volume(&axes.n) * MOST_GROWTH).is_below(per_row);
         let depth = Var::axis(FIRST_AXIS, depth);
         is_modest.then(|| Self { batch: others(&axes.m), windows, channels, depth, dtype })
     }
@@ -173,25 +190,40 @@ impl Unfolding {
         (axes, Expr::guard(conditions, a.with_axes(&from, &to), a.literal(0.0)))
     }
 
-    /// The axes that the new product sums over, where it reads the new tensor, and its weights.
-    fn product(&self, b: &Expr) -> (Vec<Var>, Vec<Index>, Expr) {
+    /// The product of `a` and `b` over `axes`, once `tensor` holds the former anew.
+    fn product(&self, tensor: Tensor, axes: &Axes, a: &Expr, b: &Expr) -> Anchor {
         let Digits { channels, taps, exists } = self.digits();
         let blocks = self.window_axes(|window| window.blocks().into());
         let mut from = self.channels.clone();
         let mut to = channels;
         let mut conditions = vec![exists];
+        let mut is_own_pixel = Vec::new();
         let mut coords = self.batch.iter().map(Index::from).collect_vec();
         for ((window, block), tap) in self.windows.iter().zip(&blocks).zip(taps) {
             let tap = Index::from(block) * window.block + tap;
-            conditions.push(-&tap + window.size - 1);
+            let is_in_window = -&tap + window.size - 1;
+            if self.dtype.is_float() && window.blocks() > 1 {
+                is_own_pixel.push(is_in_window.clone());
+            }
+            conditions.push(is_in_window);
             from.push(window.tap.clone());
             to.push(tap);
             coords.push(Index::from(&window.output) * window.step() + block);
         }
         coords.push(Index::from(&self.depth));
         let summed = chain!(blocks, [self.depth.clone()]).filter(|it| !it.extent().is(1)).collect();
-        (summed, coords, Expr::guard(conditions, b.with_axes(&from, &to), b.literal(0.0)))
+        let pixel = Expr::new(self.dtype, Kind::Load(tensor, coords)).cast(a.dtype());
+        Anchor::Contract {
+            axes: Axes { k: summed, ..axes.clone() },
+            a: Expr::guard(is_own_pixel, pixel, a.literal(0.0)),
+            b: Expr::guard(conditions, b.with_axes(&from, &to), b.literal(0.0)),
+        }
     }
+}
+
+/// Whether the epilogue of `group` reads `tensor`.
+fn stores_read(group: &Group, tensor: Option<Tensor>) -> bool {
+    group.stores.iter().flat_map(|store| store.value.reads()).any(|read| read.source() == tensor)
 }
 
 pub(super) struct Unfolder<'a> {
@@ -255,6 +287,7 @@ impl Unfolder<'_> {
             && job.encoding.is_none()
             && job.when.is_empty()
             && axes.g.is_empty()
+            && !volume(&axes.k).is_below(LEAST_TERMS)
             && !group.origins.iter().any(|&it| self.fused.graph.schedule(it).is_some());
         let unfolding = Unfolding::of(a, axes, self.narrow_type(a, b).filter(|_| is_plain)?)?;
 
@@ -265,11 +298,7 @@ impl Unfolder<'_> {
         let mut source = a.clone();
         let mut origins = group.origins.iter().take(1).copied().collect_vec();
         if let Some(maker) = before
-            && !group
-                .stores
-                .iter()
-                .flat_map(|it| it.value.reads())
-                .any(|it| it.source() == a.reads()[0].source())
+            && !stores_read(group, a.reads()[0].source())
             && let Some(computed) = self.with_maker(a, maker, &unfolding)
         {
             maker.when.push(small.clone());
@@ -280,15 +309,13 @@ impl Unfolder<'_> {
         let (own_axes, value) = unfolding.element(&source);
         let tensor = self.scratch.add(unfolding.dtype, extents(&own_axes));
         let store = Store { tensor, coords: own_axes.iter().map(Index::from).collect(), value };
-        let rows = Rows { axes: super::split::proper(own_axes), ..Rows::default() };
+        let rows = Rows { axes: proper(own_axes), ..Rows::default() };
         let origins = origins.into_iter().collect();
         let first =
             Job::new(vec![Group { anchor: Anchor::Rows(rows), stores: vec![store], origins }]);
 
-        let (k, coords, b) = unfolding.product(b);
-        let a = Expr::new(unfolding.dtype, Kind::Load(tensor, coords)).cast(a.dtype());
         let mut second = job.clone();
-        second.groups[0].anchor = Anchor::Contract { axes: Axes { k, ..axes.clone() }, a, b };
+        second.groups[0].anchor = unfolding.product(tensor, axes, a, b);
         let ways = [(job.clone(), small), (first, large.clone()), (second, large)];
         Some(ways.map(|(job, when)| Job { when: vec![when], ..job }).into())
     }

@@ -87,10 +87,14 @@ pub(super) trait Template<'a>: Sized {
         Self::new(task, target).expect("a task's configs are for templates that apply")
     }
 
-    /// The configs, in order of cost.
+    /// The configs, the one expected to be fastest first.
     fn ranked(&self, sizes: &Sizes<'_>) -> Vec<Self::Config> {
-        let problem = self.problem(sizes);
-        let costed = self.configs(&problem).into_iter().map(|it| (self.cost(&problem, it), it));
+        self.by_cost(&self.problem(sizes))
+    }
+
+    /// The configs for `problem`, in order of cost.
+    fn by_cost(&self, problem: &Self::Problem) -> Vec<Self::Config> {
+        let costed = self.configs(problem).into_iter().map(|it| (self.cost(problem, it), it));
         let order = |a: &Cost, b: &Cost| a.spills.cmp(&b.spills).then(a.time.total_cmp(&b.time));
         costed.sorted_by(|a, b| order(&a.0, &b.0)).map(|(_, config)| config).collect()
     }

@@ -74,7 +74,7 @@ fn stem(channels: usize, size: usize, stride: usize) -> Conv {
 fn an_unfolded_image_spreads_no_infinity() {
     let venue = one_core(Precision::F16);
     let patches = Conv { padding: [0; 2], ..stem(3, 4, 4) };
-    for (conv, side) in [(stem(3, 7, 2), 21), (stem(5, 3, 1), 17), (patches, 70)] {
+    for (conv, side) in [(stem(3, 7, 2), 21), (stem(3, 5, 1), 17), (patches, 70)] {
         let mut graph = Graph::new();
         let x = input(&mut graph, &[2, conv.channels[0] as i64, -1, -2]);
         let y = conv.add(&mut graph, x);
@@ -94,7 +94,7 @@ fn an_unfolded_image_spreads_no_infinity() {
 fn an_image_is_quantised_as_it_moves_to_depth() {
     let venue = one_core(Precision::F32);
     let grid = Grid { scale: 1.0 / 128.0, zero: 133.0 };
-    for (size, stride, count) in [(7, 2, 2), (3, 1, 3)] {
+    for (size, stride, count) in [(7, 2, 2), (5, 1, 3)] {
         let weights = random_codes(&[32, 3, size, size], 2).map(|code| code - 128.0);
         let mut graph = Graph::new();
         let x = input(&mut graph, &[-1, 3, 23, 26]);

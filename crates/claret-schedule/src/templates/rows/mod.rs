@@ -14,7 +14,7 @@ use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 use self::passes::RowKernel;
-use self::walk::{Spot, Walk};
+use self::walk::{Spot, Walk, accesses};
 use super::combine::Teams;
 use super::template::{Cost, Template, max_threads, overloads};
 use crate::emit::{Emitter, Lanes};
@@ -88,6 +88,15 @@ impl<'a> RowPasses<'a> {
         self.target.class == DeviceClass::Cpu
     }
 
+    /// The bytes in an element, for each access that takes whole vectors.
+    fn streamed_sizes(&self, along: bool) -> impl Iterator<Item = u32> {
+        let innermost = if along { &self.rows.over } else { &self.rows.axes }.last();
+        accesses(self.task).into_iter().filter_map(move |(operand, address)| {
+            let axis = innermost?;
+            (!(address - axis).uses(axis)).then_some(operand.dtype.size() as u32)
+        })
+    }
+
     /// The widest vectors. Halves and bytes take more lanes to fill an access, if there are enough of
     /// them to fill the device even so.
     fn most_lanes(&self, sizes: &Sizes<'_>, along: bool) -> u32 {
@@ -96,10 +105,12 @@ impl<'a> RowPasses<'a> {
             && self.target.item_registers.is_none()
             && !self.target.prefers_images
             && self.task.schedule.vector_width.is_none();
-        let streamed = self.task.operands.iter().filter(|it| !it.count().is_below(ACCESS_BYTES));
-        let bytes = streamed.map(|operand| operand.dtype.size() as u32).minmax().into_option();
+        let bytes = self.streamed_sizes(along).minmax().into_option();
         let Some((narrowest, widest)) = bytes.filter(|_| has_room) else { return usual };
-        let wide = (ACCESS_BYTES / narrowest).min(MOST_VECTOR_BYTES / widest);
+        // Windows read each element many times, so the cache's speed is their limit.
+        let has_windows = !along && !self.rows.reductions.is_empty();
+        let most_bytes = if has_windows { ACCESS_BYTES } else { MOST_VECTOR_BYTES };
+        let wide = (ACCESS_BYTES / narrowest).min(most_bytes / widest);
         if wide <= usual {
             return usual;
         }
@@ -107,6 +118,23 @@ impl<'a> RowPasses<'a> {
         let vectors = sizes.volume(&self.rows.axes).saturating_mul(row) / u64::from(wide);
         let is_enough = vectors >= LEAST_VECTORS_PER_CORE * u64::from(self.target.compute_units);
         if is_enough { wide } else { usual }
+    }
+
+    /// The problem, in the longest vectors that serve, of at most `most_lanes`.
+    fn problem_in(&self, sizes: &Sizes<'_>, along: bool, most_lanes: u32) -> Problem {
+        let (across, row) = self.walks(1, along);
+        let length = volume(if along { row.inner } else { across.inner });
+        let mut widths = Lanes::up_to(most_lanes);
+        let Lanes(lanes) =
+            widths.find(|it| it.serves(&length, self.is_on_cpu())).expect("one lane serves");
+        let (across, row) = self.walks(lanes, along);
+        Problem {
+            lanes,
+            along,
+            count: sizes.class(&across.count()),
+            steps: sizes.class(&row.count()),
+            has_constant_length: row.count().as_constant().is_some(),
+        }
     }
 
     fn cpu_configs(&self, problem: &Problem) -> Vec<Config> {
@@ -199,19 +227,17 @@ impl<'a> Template<'a> for RowPasses<'a> {
         let is_short = rows.over.last().is_none_or(|innermost| innermost.extent().is_below(8));
         let along =
             rows.contiguous && (!is_short || rows.axes.is_empty() || sizes.volume(&rows.over) > 64);
-        let (across, row) = self.walks(1, along);
-        let length = volume(if along { row.inner } else { across.inner });
-        let mut widths = Lanes::up_to(self.most_lanes(sizes, along));
-        let Lanes(lanes) =
-            widths.find(|it| it.serves(&length, self.is_on_cpu())).expect("one lane serves");
-        let (across, row) = self.walks(lanes, along);
-        Problem {
-            lanes,
-            along,
-            count: sizes.class(&across.count()),
-            steps: sizes.class(&row.count()),
-            has_constant_length: row.count().as_constant().is_some(),
-        }
+        self.problem_in(sizes, along, self.target.vector_lanes)
+    }
+
+    /// Those with longer vectors than usual come first, if there are any.
+    fn ranked(&self, sizes: &Sizes<'_>) -> Vec<Config> {
+        let usual = self.problem(sizes);
+        let most_lanes = self.most_lanes(sizes, usual.along);
+        let wide = (most_lanes > self.target.vector_lanes)
+            .then(|| self.problem_in(sizes, usual.along, most_lanes));
+        let wide = wide.filter(|wide| wide.lanes > usual.lanes);
+        wide.iter().chain([&usual]).flat_map(|problem| self.by_cost(problem)).collect()
     }
 
     fn configs(&self, problem: &Problem) -> Vec<Config> {

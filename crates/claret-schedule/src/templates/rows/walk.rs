@@ -1,18 +1,29 @@
 //! Walks some of a task's axes in vectors.
 
-use claret_graph::Kind;
 use claret_graph::fuse::volume;
+use claret_graph::{Expr, Kind};
 use claret_kernel::{Index, Var};
 
 use crate::emit::{Lanes, Mask};
-use crate::task::Task;
 use crate::task::point::Point;
+use crate::task::{Operand, Task};
 
 /// A point, and the lanes in which it exists.
 #[derive(Clone, Default)]
 pub(super) struct Spot {
     pub point: Point,
     pub mask: Mask,
+}
+
+/// The operand and the address of each of a task's loads and stores.
+pub(super) fn accesses(task: &Task) -> Vec<(&Operand, Index)> {
+    let loads = task.parts().into_iter().filter_map(|part| match part.kind() {
+        Kind::Load(tensor, coords) => Some((*tensor, coords)),
+        _ => None,
+    });
+    let stores = task.stores().into_iter().map(|store| (store.tensor, &store.coords));
+    let all = loads.chain(stores).map(|(tensor, coords)| (task.operand(tensor), coords));
+    all.map(|(operand, coords)| (operand, operand.address(coords))).collect()
 }
 
 /// Axes, the innermost of which are taken as one and cut into vectors.
@@ -35,14 +46,11 @@ impl<'a> Walk<'a> {
         let var = Var::local(0, volume(self.inner));
         let position = Index::from(&var);
         let point = Point::default().with(self.inner, &position);
-        let loads = task.parts().into_iter().flat_map(|part| match part.kind() {
-            Kind::Load(tensor, coords) => vec![task.operand(*tensor).address(coords)],
-            _ => part.indices().into_iter().cloned().collect(),
-        });
-        let stores = task.stores();
-        let stores = stores.iter().map(|store| task.operand(store.tensor).address(&store.coords));
+        let addresses = accesses(task).into_iter().map(|(_, address)| address);
+        let others = task.parts().into_iter().filter(|part| !matches!(part.kind(), Kind::Load(..)));
+        let indices = addresses.chain(others.flat_map(Expr::indices).cloned());
         let follows = |at: Index| !at.uses(&var) || !(at - &position).uses(&var);
-        position.as_var().is_some() && loads.chain(stores).map(|at| point.index(&at)).all(follows)
+        position.as_var().is_some() && indices.map(|at| point.index(&at)).all(follows)
     }
 
     /// The vectors in the joined axes.
