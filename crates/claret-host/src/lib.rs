@@ -130,6 +130,7 @@ fn native_target(threads: usize, microkernel: Microkernel) -> Target {
         target.max_argument_bytes = 1 << 16;
         target.panel = Some(microkernel.shape());
         target.byte_panels = microkernel.multiplies_bytes();
+        target.byte_panel_columns = microkernel.byte_columns;
         target.half_panels = microkernel.multiplies_halves();
         target.pair_panels = microkernel.multiplies_pairs();
         target.tile_unit = microkernel.has_tile_unit();

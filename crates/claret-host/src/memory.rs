@@ -17,7 +17,9 @@ pub(crate) const ALIGNMENT: usize = 64;
 /// What this device's code needs of that promise: its vector accesses take any address.
 pub const LEAST_ALIGNMENT: usize = 8;
 
-/// A smaller buffer comes from the heap. A mapping takes a page at least, and two system calls.
+/// A buffer of up to this size comes from the heap. A mapping takes two system calls, and a fault for each page.
+const MOST_ON_HEAP: usize = 1 << 20;
+/// The least that is mapped where all the pages can be asked for at once.
 const LEAST_MAPPED: usize = 64 << 10;
 
 /// The memory of a [`Buffer`].
@@ -34,7 +36,7 @@ unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn zeroed(len: usize) -> io::Result<Self> {
-        if len >= LEAST_MAPPED {
+        if len > MOST_ON_HEAP {
             let pages = MmapMut::map_anon(len)?;
             // Weights stream faster from huge pages. It is only advice, so a refusal is no error.
             #[cfg(target_os = "linux")]

@@ -19,8 +19,8 @@ use claret_kernel::lock;
 use crate::launch::Workspace;
 use crate::{Error, Launch};
 
-/// How long a worker stays awake for the next run.
-const BETWEEN_RUNS: Duration = Duration::from_micros(300);
+/// How long a worker stays awake for the next run. A decoder's next token comes within it.
+const BETWEEN_RUNS: Duration = Duration::from_millis(1);
 /// How long a thread stays awake for the end of a launch, and how long its naps are after that.
 const BETWEEN_LAUNCHES: Duration = Duration::from_millis(5);
 const NAP: Duration = Duration::from_micros(50);

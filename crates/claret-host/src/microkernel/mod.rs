@@ -16,6 +16,8 @@ mod strips;
 mod tiles;
 mod widen;
 #[cfg(target_arch = "x86_64")]
+mod widened;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
 use claret_kernel::ir::Blocks;
@@ -41,6 +43,8 @@ pub(crate) type Routine = unsafe extern "C" fn(&Operands);
 pub struct Microkernel {
     name: &'static str,
     lanes: u32,
+    /// The columns that its routine for bytes is best given, if they are more than a tile's.
+    pub(crate) byte_columns: Option<u32>,
     floats: Routine,
     halves: Option<Routine>,
     bytes: Option<Routine>,
@@ -163,6 +167,8 @@ trait Step: Copy {
     type Vector: bytemuck::Pod;
     /// The elements of `a`, and so the terms of a sum, in a word.
     const TERMS: usize;
+    /// Whether its sums round, and so are taken in blocks.
+    const ROUNDS: bool = true;
     const TILE: Tile;
     /// The bytes that a lane of `b` takes in memory.
     const STORED_BYTES: usize = 4;

@@ -21,6 +21,7 @@ pub(super) fn available() -> impl Iterator<Item = Microkernel> {
         (present && Neon::is_available()).then_some(Microkernel {
             name,
             lanes: 4,
+            byte_columns: None,
             floats,
             halves: None,
             bytes,

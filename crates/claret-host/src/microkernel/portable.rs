@@ -5,6 +5,7 @@ use super::{Floats, Microkernel, Operands, Widen, strips, tiles};
 pub(super) const MICROKERNEL: Microkernel = Microkernel {
     name: "portable",
     lanes: 4,
+    byte_columns: None,
     floats,
     halves: None,
     bytes: None,

@@ -89,9 +89,7 @@ unsafe fn tile<S: Step, const HEIGHT: usize, const VECTORS: usize>(
     let a = |row: usize, k: usize| {
         panel.a.wrapping_offset(row as isize * panel.a_stride).wrapping_add(k * WORD)
     };
-    // Only floats round, and only bytes take four terms to a step.
-    let rounds = S::TERMS < WORD;
-    let block = if rounds { Panel::BLOCK_TERMS as usize / S::TERMS } else { whole_steps.max(1) };
+    let block = if S::ROUNDS { Panel::BLOCK_TERMS as usize / S::TERMS } else { whole_steps.max(1) };
     for first in (0..whole_steps.max(1)).step_by(block) {
         let mut accumulators = [[S::Vector::zeroed(); VECTORS]; HEIGHT];
         if odd_bytes > 0 && first == 0 {
@@ -173,4 +171,16 @@ pub(super) fn prefetch(line: *const u8) {
     unsafe {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
+}
+
+/// As [`prefetch`], and on x86 to the first-level cache, which streams faster there.
+#[inline(always)]
+pub(super) fn prefetch_near(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(line);
 }

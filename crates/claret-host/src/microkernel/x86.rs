@@ -1,30 +1,32 @@
 //! The microkernels for AVX2 and AVX-512.
 //!
 //! VNNI multiplies a word of bytes in one instruction. Without it, the instruction for bytes
-//! saturates its sums, so they are widened to 16 bits instead, the even ones and then the odd.
+//! saturates its sums, which [`widened`] avoids.
 //! Codes of up to four bits are too small to saturate it.
 
 use std::arch::x86_64::*;
 
-use bytemuck::cast;
+use bytemuck::{Zeroable, cast};
 use pulp::x86::{V3, V4};
 use pulp::{f32x8, f32x16, u32x8, u32x16};
 
 use super::byte_step::byte_step;
 use super::strips::rounded::{Dot, Rounded};
 use super::strips::{self, RoundingRoutine};
-use super::{Floats, Microkernel, Operands, ROWS, Routine, Widen, tiles};
+use super::widened::{self, Pairs, spreading};
+use super::{Floats, Microkernel, Operands, ROWS, Routine, Step, Widen, tiles};
 
 pub(super) fn available() -> impl Iterator<Item = Microkernel> {
     let avx2 = V3::is_available() && is_x86_feature_detected!("f16c");
     let avx512 = V4::is_available();
     let vnni256 = avx2 && is_x86_feature_detected!("avxvnni");
     let vnni512 = avx512 && is_x86_feature_detected!("avx512vnni");
+    let widening = of_256_bits("AVX2", Pairs256::routine, Nibbles256::ROUTINE);
     let all = [
         (vnni512, of_512_bits("AVX-512 VNNI", Dot512::routine, Vnni512::ROUTINE)),
         (avx512, of_512_bits("AVX-512", Pairs512::routine, Nibbles512::ROUTINE)),
         (vnni256, of_256_bits("AVX-VNNI", Dot256::routine, Vnni256::ROUTINE)),
-        (avx2, of_256_bits("AVX2", Pairs256::routine, Nibbles256::ROUTINE)),
+        (avx2, Microkernel { byte_columns: Some(widened::COLUMNS as u32), ..widening }),
     ];
     all.into_iter().filter_map(|(present, microkernel)| present.then_some(microkernel))
 }
@@ -48,6 +50,7 @@ macro_rules! width {
             Microkernel {
                 name,
                 lanes: $lanes,
+                byte_columns: None,
                 floats: floats::<4>,
                 halves: Some(floats::<2>),
                 bytes: Some(bytes),
@@ -175,18 +178,60 @@ byte_step!(Dot256, "avx2,avxvnni", __m256i, [ROWS, 2], _mm256_add_epi32, |a, b, 
     _mm256_dpbusd_avx_epi32(accumulator, a, b)
 });
 
-byte_step!(Pairs512, "avx512f,avx512bw", __m512i, [4, 4], _mm512_add_epi32, |a, b, accumulator| {
-    let a = _mm512_set1_epi32(a as i32);
-    let even_b = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(b));
-    let even = _mm512_madd_epi16(_mm512_and_si512(a, _mm512_set1_epi16(0xff)), even_b);
-    let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
-    _mm512_add_epi32(accumulator, _mm512_add_epi32(even, odd))
+byte_step!(
+    Pairs512, "avx512f,avx512bw", __m512i, [ROWS, 4], _mm512_add_epi32, 2 in widened,
+    |a, b, accumulator| {
+        _mm512_add_epi32(accumulator, _mm512_madd_epi16(_mm512_set1_epi32(a as i32), b))
+    }
+);
+
+byte_step!(
+    Pairs256, "avx2", __m256i, [ROWS, 2], _mm256_add_epi32, 2 in widened,
+    |a, b, accumulator| {
+        _mm256_add_epi32(accumulator, _mm256_madd_epi16(_mm256_set1_epi32(a as i32), b))
+    }
+);
+
+byte_step!(
+    Saturating512,
+    "avx512f,avx512bw",
+    __m512i,
+    [ROWS, 4],
+    _mm512_add_epi32,
+    |a, b, accumulator| {
+        let pairs = _mm512_maddubs_epi16(_mm512_set1_epi32(a as i32), b);
+        _mm512_add_epi32(accumulator, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+    }
+);
+
+byte_step!(Saturating256, "avx2", __m256i, [4, 2], _mm256_add_epi32, |a, b, accumulator| {
+    let pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(a as i32), b);
+    _mm256_add_epi32(accumulator, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
 });
 
-byte_step!(Pairs256, "avx2", __m256i, [4, 2], _mm256_add_epi32, |a, b, accumulator| {
-    let a = _mm256_set1_epi32(a as i32);
-    let even_b = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b));
-    let even = _mm256_madd_epi16(_mm256_and_si256(a, _mm256_set1_epi16(0xff)), even_b);
-    let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
-    _mm256_add_epi32(accumulator, _mm256_add_epi32(even, odd))
-});
+/// Implements [`Pairs`] with a shuffle of so many bytes, an arithmetic shift of 16-bit lanes, and a
+/// subtraction of words.
+macro_rules! pairs {
+    ($name:ident, $saturating:ident, $bytes:literal, $shuffle:ident, $shift:ident, $subtract:ident) => {
+        impl Pairs for $name {
+            const SATURATING: Routine = $saturating::routine;
+
+            #[inline(always)]
+            fn take_back(self, a: u32, b: Self::Vector, accumulator: Self::Vector) -> Self::Vector {
+                let added = $saturating.multiply_add(a, b, Self::Vector::zeroed());
+                // SAFETY: `self` shows that the processor has this instruction.
+                unsafe { $subtract(accumulator, added) }
+            }
+
+            #[inline(always)]
+            fn split(self, quads: Self::Vector) -> [Self::Vector; 2] {
+                let first = cast(const { spreading::<$bytes>(0) });
+                let last = cast(const { spreading::<$bytes>(2) });
+                // SAFETY: `self` shows that the processor has these instructions.
+                unsafe { [$shift::<8>($shuffle(quads, first)), $shift::<8>($shuffle(quads, last))] }
+            }
+        }
+    };
+}
+pairs!(Pairs512, Saturating512, 64, _mm512_shuffle_epi8, _mm512_srai_epi16, _mm512_sub_epi32);
+pairs!(Pairs256, Saturating256, 32, _mm256_shuffle_epi8, _mm256_srai_epi16, _mm256_sub_epi32);

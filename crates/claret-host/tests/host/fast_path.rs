@@ -9,7 +9,9 @@ use claret_kernel::{Builder, DType, Kernel};
 
 use crate::{bytes, ints, output, run_on, values};
 
-const STRIDES: [usize; 3] = [41, 70, 67];
+const STRIDES: [usize; 3] = [301, 70, 67];
+/// The rows of each matrix.
+const ROWS: usize = 304;
 
 fn panel([a, b, c]: [DType; 3], columns: u32) -> Kernel {
     let k = Builder::new("panel", [1, 1, 1]);
@@ -45,11 +47,13 @@ fn check_panels<C: bytemuck::Pod + PartialEq>(
             continue;
         }
         let shape = host.target().panel.unwrap();
-        for columns in (shape.lanes..=shape.columns).step_by(shape.lanes as usize) {
+        let wider = host.target().byte_panel_columns.filter(|_| types == Panel::BYTES);
+        for columns in (shape.lanes..=wider.unwrap_or(shape.columns)).step_by(shape.lanes as usize)
+        {
             let kernel = panel(types, columns);
             let _shared = host.build(&[&kernel]).unwrap();
             let sizes = (0..20).flat_map(|r| [(r, 0, 0), (r, 1, 1), (r, 36 + r % 4, r % 3 % 2)]);
-            for (rows, depth, add) in sizes {
+            for (rows, depth, add) in sizes.chain([(27, 299, 0), (13, 258, 1)]) {
                 let mut expected = c.to_vec();
                 for (i, j) in (0..rows).flat_map(|i| (0..columns as usize).map(move |j| (i, j))) {
                     let element = &mut expected[1 + i * STRIDES[2] + j];
@@ -68,8 +72,9 @@ fn check_panels<C: bytemuck::Pod + PartialEq>(
 
 #[test]
 fn every_microkernel_multiplies_floats() {
-    let [a, b, c] = STRIDES
-        .map(|stride| (0..40 * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>());
+    let [a, b, c] = STRIDES.map(|stride| {
+        (0..ROWS * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>()
+    });
     let halves = Vec::from_iter(b.iter().map(|&x| half::f16::from_f32(x).to_bits()));
     for (types, right) in [(Panel::FLOATS, bytes(&b)), (Panel::HALVES, bytes(&halves))] {
         check_panels(types, [bytes(&a), right], &c, |start, [row, column], depth| {
@@ -111,10 +116,22 @@ fn every_microkernel_multiplies_bytes_exactly() {
         2 => (i * 37) as u8,
         other => extremes[other],
     };
-    let a = Vec::from_iter((0..40 * STRIDES[0]).map(|i| pick(i, [255, 254])));
-    let b = Vec::from_iter((0..40 * STRIDES[1]).map(|i| pick(i, [127, 128])));
+    let a = Vec::from_iter((0..ROWS * STRIDES[0]).map(|i| pick(i, [255, 254])));
+    let b = Vec::from_iter((0..ROWS * STRIDES[1] * 4).map(|i| pick(i, [127, 128])));
+    check_bytes(&a, &b);
+}
+
+/// With the least weights, terms of 128 just fit the instruction that saturates, and one of 129 does not.
+#[test]
+fn one_large_pair_of_bytes_among_small_ones_stays_exact() {
+    let is_large = |i: usize| i % (7 * STRIDES[0] + 5) == 36;
+    let a = Vec::from_iter((0..ROWS * STRIDES[0]).map(|i| 128 + u8::from(is_large(i) && i > 36)));
+    check_bytes(&a, &vec![128; ROWS * STRIDES[1] * 4]);
+}
+
+fn check_bytes(a: &[u8], b: &[u8]) {
     let c = [i32::MAX, i32::MIN, 7].repeat(20 * STRIDES[2]);
-    check_panels(Panel::BYTES, [a.clone(), b.clone()], &c, |start, [row, column], depth| {
+    check_panels(Panel::BYTES, [a.to_vec(), b.to_vec()], &c, |start, [row, column], depth| {
         let right = |k: usize| b[4 * (column + k / 4 * STRIDES[1]) + k % 4] as i8;
         (0..depth)
             .map(|k| i32::from(a[row + k]) * i32::from(right(k)))

@@ -444,7 +444,10 @@ impl<'a> Verifier<'a> {
         };
         let types = match *columns {
             PanelColumns::Values(count) => {
-                let PanelShape { lanes, columns: most, .. } = shape;
+                let PanelShape { lanes, columns: tile_columns, .. } = shape;
+                let has_bytes = self.readable(a.start)?.dtype == DType::U8;
+                let wider = self.target.byte_panel_columns.filter(|_| has_bytes);
+                let most = wider.unwrap_or(tile_columns);
                 ensure!(
                     (1..=most).contains(&count) && count.is_multiple_of(lanes),
                     "a panel's columns must be a multiple of {lanes}, up to {most}"

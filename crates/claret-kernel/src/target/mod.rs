@@ -182,6 +182,8 @@ pub struct Target {
     pub panel: Option<PanelShape>,
     /// Whether that microkernel also multiplies bytes.
     pub byte_panels: bool,
+    /// The most columns in a panel of bytes, if that is wider than its register tile.
+    pub byte_panel_columns: Option<u32>,
     /// Whether it reads `F16` weights as fast as `F32` ones.
     pub half_panels: bool,
     /// Whether it multiplies pairs of `BF16`s, and faster than `F32`s.
@@ -303,6 +305,7 @@ impl Target {
             warp_group_mma: false,
             panel: None,
             byte_panels: false,
+            byte_panel_columns: None,
             half_panels: false,
             pair_panels: false,
             tile_unit: false,

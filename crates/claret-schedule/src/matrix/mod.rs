@@ -7,6 +7,8 @@ pub(crate) mod accumulators;
 pub(crate) mod decode;
 pub(crate) mod fragments;
 pub(crate) mod panels;
+mod short_runs;
 pub(crate) mod tile;
+mod transpose;
 pub(crate) mod warp_group;
 pub(crate) mod window;

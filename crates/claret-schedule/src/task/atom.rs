@@ -84,7 +84,9 @@ impl Atom {
             return Self::Tiles { parts: tile_unit::parts(precision, stored) };
         }
         if target.class == DeviceClass::Cpu {
-            return Self::Panels(Self::panel_shape(target));
+            let shape = Self::panel_shape(target);
+            let wider = target.byte_panel_columns.filter(|_| stored.is_int());
+            return Self::Panels(PanelShape { columns: wider.unwrap_or(shape.columns), ..shape });
         }
         let usable = |&unit: &MatrixUnit| Some((unit, form(unit, stored, precision)?));
         let merit = |&(unit, form): &(MatrixUnit, Form)| {

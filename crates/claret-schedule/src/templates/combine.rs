@@ -62,13 +62,21 @@ pub(super) fn accumulate(
 }
 
 /// Combines the lanes of `value` pairwise.
-pub(super) fn across_lanes(op: BinaryOp, mut value: Value<'_>) -> Value<'_> {
+pub(super) fn across_lanes(op: BinaryOp, value: Value<'_>) -> Value<'_> {
+    fold_lanes(value, |a, b| a.binary(op, b))
+}
+
+/// The same, by any function.
+pub(super) fn fold_lanes<'k>(
+    mut value: Value<'k>,
+    combine: impl Fn(Value<'k>, Value<'k>) -> Value<'k>,
+) -> Value<'k> {
     while value.lanes() > 1 {
         let half = value.lanes() / 2;
         let part = |first| {
             value.builder().pack(&(first..first + half).map(|it| value.lane(it)).collect_vec())
         };
-        value = part(0).binary(op, part(half));
+        value = combine(part(0), part(half));
     }
     value
 }

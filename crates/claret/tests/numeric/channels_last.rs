@@ -105,3 +105,19 @@ fn transposed_convolutions() {
         check(&graph, &[(vec![x], vec![expected])]);
     }
 }
+
+/// Lines that are staged one at a time: several to a tile, and longer than one.
+#[test]
+fn convolutions_over_long_lines() {
+    for (size, stride, declared, width) in [(3, 1, -2, 29), (3, 2, 53, 53), (5, 1, 211, 211)] {
+        let first = Conv::new([2, 16], 1);
+        let second = Conv { stride, ..Conv::new([16, 5], size) };
+        let mut graph = Graph::new();
+        let x = input(&mut graph, &[-1, 2, 3, declared]);
+        let features = first.add(&mut graph, x);
+        let y = second.add(&mut graph, features);
+        graph.output(y);
+        let x = Nd::random(&[2, 2, 3, width], 1);
+        check(&graph, &[(vec![x.clone()], vec![second.apply(&first.apply(&x))])]);
+    }
+}

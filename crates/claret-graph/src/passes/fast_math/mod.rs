@@ -17,7 +17,21 @@ pub(super) fn rewrite(fused: &mut Fused, target: &Target) {
                 *expr = requantize::cheaper(expr, target);
             }
         }
+        if sums_dequantized_products(&group.anchor) {
+            for store in &mut group.stores {
+                store.value = requantize::cheaper(&store.value, target);
+            }
+        }
     }
+}
+
+/// Whether `anchor` is a quantised product that is not worth a contraction, as a depthwise
+/// convolution is not.
+fn sums_dequantized_products(anchor: &Anchor) -> bool {
+    let Anchor::Rows(rows) = anchor else { return false };
+    let [(BinaryOp::Add, term)] = &rows.reductions[..] else { return false };
+    let is_dequantized = |part: &&Expr| matches!(part.kind(), Kind::Dequantize(_));
+    matches!(term.kind(), Kind::Binary(BinaryOp::Mul, a, _) if a.parts().iter().any(is_dequantized))
 }
 
 fn cheaper(expr: &Expr, target: &Target) -> Expr {

@@ -20,16 +20,20 @@ fn sum_of_codes(graph: &mut Graph, codes: &Expr, kept: &[Var], over: &[Var]) -> 
     graph.load(sums, kept)
 }
 
-/// The sum of each column of the right operand `b`.
-fn column_sums(graph: &mut Graph, b: &Expr, axes: &Axes) -> Expr {
+/// The sum of each column of the right operand `b`, times `factor`.
+fn column_sums(graph: &mut Graph, b: &Expr, axes: &Axes, factor: &Expr) -> Expr {
     let kept = [&axes.g[..], &axes.n].concat();
     let Some(weights) = Matrices::new(graph, b, axes) else {
-        return sum_of_codes(graph, b, &kept, &axes.k);
+        return factor * sum_of_codes(graph, b, &kept, &axes.k);
     };
     let shape = kept.iter().map(|axis| axis.extent().offset() as usize).collect();
-    let values = weights.column_sums().into_iter().map(|sum| Scalar::int(DType::I32, sum.into()));
+    let known_factor = factor.as_constant().map(|factor| factor.to_i64() as i32);
+    let scaled =
+        |sum: i32| Scalar::int(DType::I32, sum.wrapping_mul(known_factor.unwrap_or(1)).into());
+    let values = weights.column_sums().into_iter().map(scaled);
     let sums = graph.known(Array::from_scalars(DType::I32, shape, values));
-    graph.load(sums, kept.iter().map(Index::from))
+    let sums = graph.load(sums, kept.iter().map(Index::from));
+    if known_factor.is_some() { sums } else { factor * sums }
 }
 
 /// The definition of `product` by a contraction of bytes, which is added to `graph`.
@@ -47,7 +51,7 @@ pub(super) fn multiply(graph: &mut Graph, product: Product<'_>) -> Option<Op> {
 
     let mut sum = graph.load(contraction, axis_coords(shape));
     if a.zero != int(0) {
-        sum = sum - &a.zero * column_sums(graph, &b.codes, &axes);
+        sum = sum - column_sums(graph, &b.codes, &axes, &a.zero);
     }
     if b.zero != int(0) {
         let row_sums = sum_of_codes(graph, &a.codes, &[&axes.g[..], &axes.m].concat(), &axes.k);

@@ -68,7 +68,6 @@ pub(super) unsafe fn multiply<S: Widen>(simd: S, operands: &Operands) {
 #[inline(always)]
 unsafe fn decode<S: Widen, const BITS: u32>(simd: S, record: Record, to: *mut f32, stride: usize) {
     let per_word = (32 / BITS) as usize;
-    record.prefetch();
     for vector in 0..STRIP / S::F32_LANES {
         // SAFETY: the caller promises the record, with a code for each term, and the room.
         unsafe {

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use claret_kernel::ir::{Blocks, Panel};
 
 use super::record::Record;
-use super::{Accumulators, Method, STRIP, padded};
+use super::{Accumulators, Method, STRIP, WIDEST, padded};
 use crate::microkernel::Widen;
 
 /// The terms in a run, which are those of the shortest block.
@@ -105,7 +105,7 @@ impl<S: Widen> Method for Exact<S> {
     const TERMS: usize = TERMS;
 
     #[inline(always)]
-    fn stage(terms: &[f32]) -> Run {
+    fn stage(self, terms: &[f32]) -> Run {
         let terms = padded(terms);
         Run { terms, sum: terms.iter().sum() }
     }
@@ -114,7 +114,7 @@ impl<S: Widen> Method for Exact<S> {
     unsafe fn add<const BITS: u32, const HEIGHT: usize>(
         self,
         runs: &[[Run; HEIGHT]],
-        mut first: Record,
+        [mut first, _]: [Record; WIDEST],
         sums: &mut Accumulators<HEIGHT>,
     ) {
         let Self(simd) = self;
@@ -125,15 +125,12 @@ impl<S: Widen> Method for Exact<S> {
                 let mut totals = [S::f32s::zeroed(); HEIGHT];
                 record = first;
                 for block in group.chunks(per_block) {
-                    if vector == 0 {
-                        record.prefetch();
-                    }
                     // SAFETY: the caller promises a record for each block.
                     unsafe { self.add_block::<BITS, HEIGHT>(block, record, vector, &mut totals) };
                     record = record.after(1);
                 }
                 for row in 0..HEIGHT {
-                    let sum = super::vector_of::<S>(&mut sums[row], vector);
+                    let sum = super::vector_of::<S>(&mut sums[row][0], vector);
                     *sum = simd.add_f32s(*sum, totals[row]);
                 }
             }

@@ -44,8 +44,11 @@ impl RoundingRoutine {
     }
 }
 
-/// A tile's sums for one strip.
-type Accumulators<const HEIGHT: usize> = [[f32; STRIP]; HEIGHT];
+/// The most strips that a tile meets at once.
+const WIDEST: usize = 2;
+
+/// A tile's sums for the strips that it meets at once.
+type Accumulators<const HEIGHT: usize> = [[[f32; STRIP]; WIDEST]; HEIGHT];
 
 /// A way to multiply rows by strips.
 pub(super) trait Method: Copy {
@@ -54,17 +57,23 @@ pub(super) trait Method: Copy {
     /// The terms in a run.
     const TERMS: usize;
 
-    /// The run of these `terms`, with zeros after them if they are too few.
-    fn stage(terms: &[f32]) -> Self::Run;
+    /// The strips that a tile of so many rows meets at once.
+    #[inline(always)]
+    fn strips(_height: usize) -> usize {
+        1
+    }
 
-    /// Adds the products of `runs` with a strip, from the record `first` on, to `sums`.
+    /// The run of these `terms`, with zeros after them if they are too few.
+    fn stage(self, terms: &[f32]) -> Self::Run;
+
+    /// Adds the products of `runs` with its strips, each from its record in `first` on, to `sums`.
     ///
     /// # Safety
-    /// `runs` must fill whole blocks, and the strip must have a record for each.
+    /// `runs` must fill whole blocks, and each strip must have a record for each.
     unsafe fn add<const BITS: u32, const HEIGHT: usize>(
         self,
         runs: &[[Self::Run; HEIGHT]],
-        first: Record,
+        first: [Record; WIDEST],
         sums: &mut Accumulators<HEIGHT>,
     );
 }
@@ -112,6 +121,7 @@ pub(super) unsafe fn multiply<M: Method>(method: M, operands: &Operands) {
 /// # Safety
 /// As for `multiply`.
 #[inline(always)]
+#[allow(clippy::needless_range_loop)]
 unsafe fn tile<M: Method, const HEIGHT: usize>(method: M, panel: &Operands) {
     let mut room = MaybeUninit::<[u32; STAGED_WORDS]>::uninit();
     let capacity = size_of_val(&room) / size_of::<[M::Run; HEIGHT]>() * M::TERMS;
@@ -125,32 +135,44 @@ unsafe fn tile<M: Method, const HEIGHT: usize>(method: M, panel: &Operands) {
         // SAFETY: there is room for these runs, and each is written before any is read.
         let runs = unsafe {
             for number in 0..count {
-                staged.add(number).write(stage::<M, HEIGHT>(panel, first + number * M::TERMS));
+                staged.add(number).write(stage::<M, HEIGHT>(
+                    method,
+                    panel,
+                    first + number * M::TERMS,
+                ));
             }
             std::slice::from_raw_parts(staged, count)
         };
         let adds = panel.accumulate != 0 || first > 0;
-        for strip in 0..panel.columns {
-            let record = Record::of(panel, strip).after(first / length);
-            let c = |row: usize| {
+        for strip in (0..panel.columns).step_by(M::strips(HEIGHT)) {
+            // A last strip that has no partner is taken twice.
+            let strips = [strip, (strip + 1).min(panel.columns - 1)];
+            let records = strips.map(|strip| Record::of(panel, strip).after(first / length));
+            let c = |row: usize, part: usize| {
                 let row = panel.c.wrapping_offset(row as isize * panel.c_stride);
-                row.cast::<[f32; STRIP]>().wrapping_add(strip)
+                row.cast::<[f32; STRIP]>().wrapping_add(strips[part])
             };
-            let mut sums = [[0.0; STRIP]; HEIGHT];
-            // SAFETY: `c` has these rows of this strip, and `b` has a record for each block of them.
+            let mut sums = [[[0.0; STRIP]; WIDEST]; HEIGHT];
+            // SAFETY: `c` has these rows of these strips, and `b` has a record for each block of them.
             unsafe {
                 for (row, own) in sums.iter_mut().enumerate() {
-                    if adds && row < panel.rows {
-                        *own = c(row).read_unaligned();
+                    for part in 0..M::strips(HEIGHT) {
+                        if adds && row < panel.rows {
+                            own[part] = c(row, part).read_unaligned();
+                        }
                     }
                 }
                 match panel.format.bits() {
-                    2 => method.add::<2, HEIGHT>(runs, record, &mut sums),
-                    4 => method.add::<4, HEIGHT>(runs, record, &mut sums),
-                    _ => method.add::<8, HEIGHT>(runs, record, &mut sums),
+                    2 => method.add::<2, HEIGHT>(runs, records, &mut sums),
+                    4 => method.add::<4, HEIGHT>(runs, records, &mut sums),
+                    _ => method.add::<8, HEIGHT>(runs, records, &mut sums),
                 }
-                for (row, &own) in sums.iter().enumerate().take(panel.rows) {
-                    c(row).write_unaligned(own);
+                for (row, own) in sums.iter().enumerate() {
+                    for part in 0..M::strips(HEIGHT) {
+                        if row < panel.rows {
+                            c(row, part).write_unaligned(own[part]);
+                        }
+                    }
                 }
             }
         }
@@ -163,6 +185,7 @@ unsafe fn tile<M: Method, const HEIGHT: usize>(method: M, panel: &Operands) {
 /// As for `multiply`.
 #[inline(always)]
 unsafe fn stage<M: Method, const HEIGHT: usize>(
+    method: M,
     panel: &Operands,
     first: usize,
 ) -> [M::Run; HEIGHT] {
@@ -174,7 +197,7 @@ unsafe fn stage<M: Method, const HEIGHT: usize>(
                 let start = panel.a.cast::<f32>().offset(row as isize * panel.a_stride);
                 std::slice::from_raw_parts(start, panel.depth)
             };
-            *run = M::stage(&terms[first..]);
+            *run = method.stage(&terms[first..]);
         }
     }
     runs

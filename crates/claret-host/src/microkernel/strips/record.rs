@@ -4,11 +4,19 @@ use bytemuck::{Pod, Zeroable};
 use claret_kernel::ir::{Bias, Blocks};
 
 use super::STRIP;
-use crate::microkernel::tiles::{CACHE_LINE, prefetch};
+use crate::microkernel::tiles::prefetch_near;
 use crate::microkernel::{Operands, Widen};
 
-/// How far ahead a strip is prefetched, in bytes.
-const AHEAD: usize = 2048;
+/// How far ahead a strip is prefetched, in bytes. It is over a page, whose translation is then ready too.
+const AHEAD: usize = 6 << 10;
+
+/// Asks for what is read some time after `part`, if that is the first `vector` of a row of its record.
+#[inline(always)]
+fn prefetch_after<T>(part: *const T, vector: usize) {
+    if vector == 0 {
+        prefetch_near(part.cast::<u8>().wrapping_add(AHEAD));
+    }
+}
 
 /// What a routine needs to know of [`Blocks`], in one word of its operands.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -68,21 +76,14 @@ impl Record {
         Self { start: self.start.wrapping_add(words), ..self }
     }
 
-    /// Asks for a record's worth of what follows.
-    #[inline(always)]
-    pub(super) fn prefetch(self) {
-        let ahead = self.start.cast::<u8>().wrapping_add(AHEAD);
-        for line in 0..(usize::from(self.format.record_words) * 4).div_ceil(CACHE_LINE) {
-            prefetch(ahead.wrapping_add(line * CACHE_LINE));
-        }
-    }
-
     /// # Safety
     /// The record must exist, and have this `row` of words.
     #[inline(always)]
     pub(super) unsafe fn codes<S: Widen>(self, row: usize, vector: usize) -> S::u32s {
+        let words = self.start.wrapping_add(row * STRIP).cast::<S::u32s>();
+        prefetch_after(words, vector);
         // SAFETY: the caller promises it.
-        unsafe { self.start.add(row * STRIP).cast::<S::u32s>().add(vector).read_unaligned() }
+        unsafe { words.add(vector).read_unaligned() }
     }
 
     /// # Safety
@@ -92,8 +93,10 @@ impl Record {
         let codes = self.format.length() * usize::from(self.format.bits) / 8 * STRIP;
         let bytes = usize::from(self.format.number_bytes);
         let position = number * STRIP + vector * S::F32_LANES;
+        let first = self.start.cast::<u8>().wrapping_add(codes + position * bytes);
+        prefetch_after(first, vector);
         // SAFETY: the caller promises it.
-        unsafe { simd.floats(self.start.cast::<u8>().add(codes + position * bytes), bytes) }
+        unsafe { simd.floats(first, bytes) }
     }
 
     /// # Safety

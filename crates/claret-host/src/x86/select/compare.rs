@@ -145,17 +145,37 @@ impl Selector<'_> {
                 Some(self.binary(for_type(ty, Maxps, Maxss), ty, yes, no))
             }
             Some(comparison) => self.blend_by_comparison(ty, comparison, yes, no),
+            None if self.is_zero(otherwise) => {
+                let masks = self.lane_masks(ty, condition)?;
+                Some(self.binary(Andps, ty, yes, masks))
+            }
             None => self.blend_by_bits(ty, condition, yes, no),
         }
     }
 
+    /// Whether `vector` is a constant with no bit set.
+    fn is_zero(&self, vector: Value) -> bool {
+        match self.definition(vector) {
+            Some(InstructionData::UnaryConst { constant_handle, .. }) => {
+                self.function.dfg.constants.get(constant_handle).iter().all(|&byte| byte == 0)
+            }
+            Some(InstructionData::Unary { opcode: Opcode::Splat, arg }) => self.is_zero(arg),
+            Some(InstructionData::UnaryIeee32 { imm, .. }) => imm.bits() == 0,
+            _ => false,
+        }
+    }
+
+    /// `condition`, a scalar or a vector of masks, as a mask in each lane.
+    fn lane_masks(&mut self, ty: Type, condition: Value) -> Option<VReg> {
+        if !self.type_of(condition).is_int() {
+            return self.get(condition);
+        }
+        let mask = self.mask(condition)?;
+        Some(self.broadcast(ty, mask))
+    }
+
     fn blend_by_bits(&mut self, ty: Type, condition: Value, yes: VReg, no: VReg) -> Option<VReg> {
-        let masks = if self.type_of(condition).is_int() {
-            let mask = self.mask(condition)?;
-            self.broadcast(ty, mask)
-        } else {
-            self.get(condition)?
-        };
+        let masks = self.lane_masks(ty, condition)?;
         let difference = self.binary(Xorps, ty, yes, no);
         let change = self.binary(Andps, ty, difference, masks);
         Some(self.binary(Xorps, ty, change, no))

@@ -2,20 +2,24 @@
 
 use claret_graph::fuse::{HeadSize, volume};
 use claret_kernel::ir::Space;
-use claret_kernel::{BinaryOp, Buffer, Compensated, DType, Index, PanelShape, Place, Value};
+use claret_kernel::{Buffer, Compensated, DType, Index, PanelShape, Place, Value};
 use itertools::Itertools;
 
 use super::block::{Block, RowResult};
-use super::softmax::{OnlineSoftmax, Weights, combined};
+use super::softmax::{OnlineSoftmax, Weights};
 use crate::emit::{Evaluator, Lanes, Summation};
 use crate::matrix::panels::{Extents, Panels};
 use crate::matrix::tile::Tile;
 use crate::matrix::window::Span;
 use crate::task::atom::Atom;
 use crate::task::packing::panel_columns;
+use crate::templates::combine::fold_lanes;
 
 /// The widest vector of any target, which rows are padded to.
 const WIDEST: u32 = 16;
+
+/// Values that so few of the microkernel's tiles of rows read are not worth staging.
+const FEW_ROW_TILES: u32 = 6;
 
 /// The sizes of a work-group's tiles.
 #[derive(Clone, Copy)]
@@ -88,8 +92,8 @@ pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles, tile_parts: Option<u32
     kernel.each_row(|row| kernel.clear(row));
     e.repeat(&block.turns, |turn| {
         let span = block.keys(&turn);
-        block.key_window(&span, 0..tiles.depth).transposed().copy(e, &keys, 1);
-        block.value_window(&span, 0..tiles.width).copy(e, &values, 1);
+        block.key_window(&span, 0..tiles.depth).copy_transposed(e, &keys);
+        let values = kernel.values(&span, &values);
 
         let rows = block.queries.inside();
         let depth = block.attention.depth.extent().clone();
@@ -109,6 +113,21 @@ pub(super) fn attend(block: &Block<'_, '_>, tiles: Tiles, tile_parts: Option<u32
 }
 
 impl<'b, 'k> Kernel<'b, 'k> {
+    /// The values of `keys`: where they are if few queries read them, and else copied to `room`.
+    fn values(&self, keys: &Span, room: &Tile<'k>) -> Tile<'k> {
+        let e = self.block.e;
+        let Tiles { shape, queries, width, .. } = self.tiles;
+        let window = self.block.value_window(keys, 0..width);
+        let may_stay = self.tile_parts.is_none()
+            && queries <= FEW_ROW_TILES * shape.rows
+            && window.columns.extent.is(width.into());
+        let in_place = window.in_place(e, DType::F32).filter(|_| may_stay);
+        in_place.unwrap_or_else(|| {
+            window.copy(e, room, 1);
+            room.clone()
+        })
+    }
+
     /// `tile` as the widest panels that divide its `columns`.
     fn panels(&self, tile: &Tile<'k>, columns: u32) -> Panels<'k> {
         let shape = self.tiles.shape;
@@ -157,7 +176,7 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let mut shared = Evaluator::new(block.e, self.lanes, &[]);
         for column in self.columns(self.tiles.keys) {
             let scores = block.scores(&block.point, keys, column.into(), self.lanes);
-            let score = scores.point.expr(&block.attention.score);
+            let score = scores.point.expr(block.score_inside());
             shared.hoist(&score, &block.attention.axes.m, &scores.present);
         }
         shared
@@ -169,16 +188,17 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let block = self.block;
         let e = block.e;
         let point = block.point.with(&block.attention.axes.m, &(&block.queries.origin + row));
+        let open = block.open_keys(row);
         let score = |column: u32| {
             let dots = self.vector(&self.scores, row, column).load();
-            block.score(&block.scores(&point, keys, column.into(), self.lanes), dots, shared)
+            let scores = block.scores(&point, keys, column.into(), self.lanes);
+            block.score_within(&open, &scores, dots, shared)
         };
         let scores = self.columns(self.tiles.keys).map(score).collect_vec();
 
         let saved = self.softmax(row);
         saved.restore();
-        let Weights { weights, shrink } =
-            saved.softmax.add(e, &scores, combined(BinaryOp::Max, &scores));
+        let Weights { weights, shrink } = saved.softmax.add(e, &scores, largest(&scores));
         saved.save();
         for (column, weight) in self.columns(self.tiles.keys).zip(weights) {
             self.vector(&self.scores, row, column).store(weight);
@@ -212,6 +232,14 @@ impl<'b, 'k> Kernel<'b, 'k> {
             self.block.store(row, &column.into(), RowResult { sums, largest, total });
         }
     }
+}
+
+/// The largest lane of all `scores`. It may miss a NaN, which then still has a weight of NaN, and so
+/// it takes one instruction for each pair.
+fn largest<'k>(scores: &[Value<'k>]) -> Value<'k> {
+    let larger = |a: Value<'k>, b: Value<'k>| a.lt(b).select(b, a);
+    let all = scores.iter().copied().tree_reduce(larger);
+    fold_lanes(all.expect("a row is not empty"), larger)
 }
 
 /// A softmax whose variables are kept in memory between blocks.

@@ -68,6 +68,10 @@ fn configs(target: &Target, shape: Option<PanelShape>, head: HeadSize) -> Vec<Co
 const CPU_SCORE: f64 = 1.5;
 /// Finishing one row of a block.
 const CPU_ROW: f64 = 80.0;
+/// Staging a feature of a key or a value.
+const CPU_STAGING: f64 = 0.25;
+/// Starting a block's loops and products.
+const CPU_BLOCK: f64 = 200.0;
 
 // In cycles on a GPU.
 /// The multiply-adds that a core does in one, counting the loads that feed them.
@@ -80,6 +84,16 @@ const GPU_PHASE: f64 = 1000.0;
 const GPU_REGISTERS: f64 = 72.0;
 
 impl Plain<'_> {
+    /// The share of the blocks that a causal mask leaves: half, and those along the diagonal.
+    fn unmasked_share(&self, problem: &Problem, config: Config) -> f64 {
+        if !self.work.is_causal() || problem.queries < problem.keys {
+            return 1.0;
+        }
+        let diagonal = f64::from(config.keys) / problem.keys as f64
+            + f64::from(config.queries) / problem.queries as f64;
+        (0.5 + diagonal / 2.0).min(1.0)
+    }
+
     /// The cycles that one block of keys takes on a CPU.
     fn cpu_block(&self, shape: PanelShape, problem: &Problem, config: Config) -> f64 {
         let tiles = cpu_tiles(shape, problem.head_size, config);
@@ -95,7 +109,10 @@ impl Plain<'_> {
             }
             None => rows * keys * features * penalty / f64::from(2 * shape.lanes),
         };
-        multiplying + keys * (rows * CPU_SCORE + features) + rows * CPU_ROW
+        multiplying
+            + keys * (rows * CPU_SCORE + features * CPU_STAGING)
+            + rows * CPU_ROW
+            + CPU_BLOCK
     }
 
     /// The cycles that one block of keys takes on a GPU, where each core has so many `groups`.
@@ -134,7 +151,8 @@ impl<'a> Template<'a> for Plain<'a> {
         let groups = problem.groups_per_core(config.queries, self.target.compute_units) as f64;
         let blocks = groups * problem.keys.div_ceil(config.keys.into()) as f64;
         if let Some(shape) = self.work.atom.panels() {
-            return (blocks * self.cpu_block(shape, problem, config)).into();
+            let share = self.unmasked_share(problem, config);
+            return (share * blocks * self.cpu_block(shape, problem, config)).into();
         }
         let tiles = gpu_tiles(self.target, problem.head_size, config).expect("the config fits");
         Cost {

@@ -7,6 +7,7 @@ use claret_kernel::{Compensated, DType, Index, PanelShape, Place};
 
 use super::block::Block;
 use super::cpu_configs::{panel_width, run};
+use super::lines::Lines;
 use crate::emit::Summation;
 use crate::matrix::panels::{Extents, Panels, Strips, word};
 use crate::matrix::tile::Tile;
@@ -23,6 +24,9 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
         || Tile::local(e, types.c, tile.rows, block.layout.atom.sum_stride(tile.columns));
     let sums = new_tile();
     let multiply = |turn: Index| {
+        if let Some(lines) = Lines::used(block.contraction, block.layout, e.target) {
+            return multiply_lines(block, &turn, lines, &sums, shape, types);
+        }
         let left = block.left(&turn);
         let a = left.in_place(e, types.a).unwrap_or_else(|| stage_left(block, &left, types));
         let extents = Extents {
@@ -69,15 +73,43 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
     totals
 }
 
+/// Multiplies the slice for `turn` into `sums`, a line of the image at a time.
+fn multiply_lines<'k>(
+    block: &Block<'_, 'k>,
+    turn: &Index,
+    lines: Lines,
+    sums: &Tile<'k>,
+    shape: PanelShape,
+    types: PanelTypes,
+) {
+    let e = block.e;
+    let right = right_panels(block, turn, shape, types);
+    lines.each(block, turn, &left_room(block, types), |left, first_row, rows| {
+        let extents = Extents {
+            rows: rows.clone(),
+            columns: block.columns.inside(),
+            depth: lines.depth.into(),
+        };
+        right.multiply(e, &sums.from(first_row, 0), left, &extents, e.holds(&(turn - 1)));
+    });
+}
+
 /// A tile of local memory with room for so many `rows` of 32-bit `words`.
 fn staging<'k>(block: &Block<'_, 'k>, dtype: DType, rows: u32, words: u32) -> Tile<'k> {
     Tile::local(block.e, dtype, rows, block.layout.atom.stride(words) * 4 / dtype.size() as u32)
 }
 
-fn stage_left<'k>(block: &Block<'_, 'k>, window: &Window<'_>, types: PanelTypes) -> Tile<'k> {
+fn left_room<'k>(block: &Block<'_, 'k>, types: PanelTypes) -> Tile<'k> {
     let words = block.layout.tiling.depth / types.terms_per_word();
-    let tile = staging(block, types.a, block.layout.tile.rows, words);
-    window.copy(block.e, &tile, run(&block.contraction.axes.k));
+    staging(block, types.a, block.layout.tile.rows, words)
+}
+
+fn stage_left<'k>(block: &Block<'_, 'k>, window: &Window<'_>, types: PanelTypes) -> Tile<'k> {
+    let tile = left_room(block, types);
+    let terms = &block.contraction.axes.k;
+    let innermost = terms.last().and_then(|axis| axis.extent().as_constant());
+    let length = innermost.and_then(|it| u32::try_from(it).ok()).unwrap_or(1);
+    window.copy_runs(block.e, &tile, length, run(terms));
     tile
 }
 

@@ -3,9 +3,10 @@
 use claret_graph::fuse::volume;
 use claret_kernel::ir::Blocks;
 use claret_kernel::{PanelShape, Target, Var};
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use num_integer::Integer;
 
+use super::lines::Lines;
 use super::tiling::{Instruction, Layout, Problem, Tiling};
 use crate::matrix::accumulators::Split;
 use crate::task::packing::{Packing, PanelTypes, panel_columns};
@@ -18,8 +19,16 @@ const CACHED_BYTES: u64 = 512 << 10;
 const PANEL_COUNTS: [u32; 6] = [1, 2, 3, 4, 6, 8];
 const PANEL_DEPTHS: [u64; 4] = [512, 256, 128, 32];
 /// The same for quantised strips.
-const STRIP_COUNTS: [u32; 8] = [1, 2, 4, 6, 8, 12, 16, 32];
+const STRIP_COUNTS: [u32; 10] = [1, 2, 4, 6, 8, 12, 16, 18, 24, 32];
 const STRIP_DEPTHS: [u64; 4] = [4096, 2048, 1024, 512];
+
+/// Strips with so few rows are taken to be decoding, whose real rows are these. No smaller size has a
+/// class of its own.
+const FEW_ROWS: u64 = 32;
+const DECODING_ROWS: u64 = 2;
+
+/// How many times as fast as floats a product with strips is, if it rounds its left operand.
+const ROUNDED_GAIN: f64 = 2.5;
 
 // In cycles.
 /// What ending a slice costs each sum, as a number of its terms.
@@ -73,6 +82,10 @@ pub(super) fn is_gathered(contraction: &Contraction) -> bool {
     contraction.axes.k.len() > 1 || contraction.a.parts().len() > 1
 }
 
+fn is_decoding(contraction: &Contraction, problem: Problem) -> bool {
+    matches!(contraction.b, Right::Strips(..)) && problem.m <= FEW_ROWS
+}
+
 fn terms_per_word(contraction: &Contraction) -> u32 {
     PanelTypes::of_product(contraction).terms_per_word()
 }
@@ -108,17 +121,23 @@ pub(super) fn configs(
     };
 
     let blocks = [1, 2, 4, 6, 9, 12, 17, 24, 33].into_iter();
-    let blocks = blocks.filter(|blocks| u64::from(blocks * shape.rows) < 2 * problem.m + 12);
+    let least_rows = if is_decoding(contraction, problem) { problem.m } else { 0 };
+    let heights = least_rows..2 * problem.m + 12;
+    let blocks = blocks.filter(|blocks| heights.contains(&u64::from(blocks * shape.rows)));
     let panels = panels.iter().copied();
     let panels = panels.filter(|panels| u64::from((panels - 1) * width) < problem.n);
-    let tiling = |(blocks, panels, most_words): (u32, u32, u64)| {
+    let even_depth = |&most_words: &u64| {
         let slices = problem.k.div_ceil(most_words * u64::from(terms));
-        Tiling {
-            split: Split::new([1; 3], [blocks, panels * width / shape.lanes]),
-            depth: (problem.k.div_ceil(slices) as u32).next_multiple_of(unit),
-            stages: 1,
-            instruction: Instruction::Atom,
-        }
+        (problem.k.div_ceil(slices) as u32).next_multiple_of(unit)
+    };
+    let line = Lines::of(contraction, target).map(|lines| lines.depth);
+    let line = line.filter(|&depth| u64::from(depth / terms) <= depths[0]);
+    let depths = depths.iter().map(even_depth).chain(line).unique().collect_vec();
+    let tiling = |(blocks, panels, depth): (u32, u32, u32)| Tiling {
+        split: Split::new([1; 3], [blocks, panels * width / shape.lanes]),
+        depth,
+        stages: 1,
+        instruction: Instruction::Atom,
     };
     let fits = |&tiling: &Tiling| {
         let layout = Layout::new(contraction, tiling);
@@ -128,7 +147,7 @@ pub(super) fn configs(
             if is_long && contraction.a.dtype().is_float() { layout.sum_bytes() } else { 0 };
         u64::from(cached) <= CACHED_BYTES && u64::from(cached + totals) <= target.local_memory
     };
-    iproduct!(blocks, panels, depths.iter().copied()).map(tiling).filter(fits).collect()
+    iproduct!(blocks, panels, depths).map(tiling).filter(fits).collect()
 }
 
 /// An estimate of a launch's time, in cycles.
@@ -142,7 +161,8 @@ pub(super) fn cycles(
     let row_tiles = problem.m.div_ceil(layout.tile.rows.into());
     let has_strips = matches!(contraction.b, Right::Strips(..));
     let row_step = if has_strips { 1 } else { step.rows.into() };
-    let rows = problem.m.div_ceil(row_tiles).next_multiple_of(row_step) as f64;
+    let all_rows = if is_decoding(contraction, problem) { DECODING_ROWS } else { problem.m };
+    let rows = all_rows.div_ceil(row_tiles).next_multiple_of(row_step) as f64;
     let columns = f64::from(layout.tile.columns);
     let terms = problem.k as f64;
     let words = terms / f64::from(terms_per_word(contraction));
@@ -150,8 +170,12 @@ pub(super) fn cycles(
 
     // A core does two vectors of multiply-adds in a cycle.
     let per_sum = (words + SLICE_END_TERMS * slices) / (2.0 * f64::from(step.columns));
+    let is_rounded = matches!(contraction.b, Right::Strips(_, blocks) if blocks.rounds_partner);
+    let per_sum = if is_rounded { per_sum / ROUNDED_GAIN } else { per_sum };
     let per_row =
         if is_gathered(contraction) { GATHERED_ELEMENT * terms } else { PLAIN_WORD * words };
+    let lines = Lines::used(contraction, layout, target);
+    let per_row = per_row * lines.map_or(1.0, |it| f64::from(it.step) / f64::from(it.depth));
     let per_row = if has_strips { per_row + STRIP_TERM * terms } else { per_row };
     let per_column = match contraction.b {
         Right::Packed(..) => PACKED_WORD * words,

@@ -12,6 +12,7 @@ mod cpu_configs;
 pub(super) mod direct;
 mod epilogue;
 mod gpu_configs;
+mod lines;
 mod pipeline;
 mod register_tile;
 mod tile_configs;

@@ -82,7 +82,9 @@ impl<'a> Template<'a> for Sliding<'a> {
                 && (channel.extent() - lanes.0).is_non_negative()
                 && lanes.suit(task, &point.expr(body))
         };
-        let lanes = Lanes::up_to(target.vector_lanes).find(suits)?;
+        // Where a vector would take two of few registers, narrower ones let more windows share a load.
+        let widest = target.panel.map_or(target.vector_lanes, |panel| panel.lanes.max(8));
+        let lanes = Lanes::up_to(widest.min(target.vector_lanes)).find(suits)?;
         Some(Self { target, lines, x, channel, taps: &rows.over, op: *op, body, stores, lanes })
     }
 
@@ -98,7 +100,7 @@ impl<'a> Template<'a> for Sliding<'a> {
         let divides = |&pieces: &u32| self.channel.extent().is_multiple_of(pieces * lanes);
         let pieces = (1..=wanted).rfind(divides).unwrap_or(1);
         // Vectors of 16 come with 32 registers.
-        let is_roomy = target.panel.map_or(target.vector_lanes, |panel| panel.lanes) >= 16;
+        let is_roomy = target.panel.map_or(target.vector_lanes >= 16, |panel| panel.lanes >= lanes);
         let most = problem.width.min(if is_roomy { 8 } else { 4 }) as u32;
         (1..=most).map(|abreast| Config { lanes, abreast, pieces }).collect()
     }
