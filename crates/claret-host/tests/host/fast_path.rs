@@ -85,8 +85,9 @@ fn every_microkernel_multiplies_floats() {
 
 #[test]
 fn some_microkernels_multiply_pairs() {
-    let [a, b, c] = STRIDES
-        .map(|stride| (0..80 * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>());
+    let [a, b, c] = STRIDES.map(|stride| {
+        (0..ROWS * stride).map(|i| (i * stride % 13) as f32 - 6.0).collect::<Vec<_>>()
+    });
     let narrow = |floats: &[f32]| Vec::from_iter(floats.iter().map(|x| (x.to_bits() >> 16) as u16));
     let operands = [bytes(&narrow(&a)), bytes(&narrow(&b))];
     check_panels(Panel::PAIRS, operands, &c, |start, [row, column], depth| {
