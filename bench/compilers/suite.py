@@ -1,10 +1,10 @@
 """Compiles models' kernels with AMD's, Intel's and Mesa's compilers, which need no GPU, and prints
 their registers, spills and occupancy.
 
-It fails if a kernel does not compile or spills (on Mali, inside a loop), if a matrix or dot
-instruction is missing from a listing, or if Intel's compiler makes a product narrower than it could
-be. It needs onnx, Debian, micromamba and clang-19, and fetches the rest. The benchmark's rows need
-what `models` does.
+It fails if a kernel does not compile or spills (on Intel and Mali, inside a loop), if a matrix or
+dot instruction is missing from a listing, or if Intel's compiler makes a product narrower than it
+could be. It needs onnx, Debian, micromamba and clang-19, and fetches the rest. The benchmark's rows
+need what `models` does.
 """
 
 import argparse

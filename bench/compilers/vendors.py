@@ -108,6 +108,18 @@ class Amd:
             yield from pool.map(compile_one, job.files)
 
 
+def _scratch_is_outside_loops(listing: str) -> bool:
+    """Whether scratch memory is used, and never between a backward jump and its label."""
+    loops = [
+        listing[label : jump.start()]
+        for jump in re.finditer(r"\b(?:jmpi|goto|while)\b.*", listing)
+        for name in re.findall(r"L\d+", jump[0])
+        if 0 <= (label := listing.find(f"\n{name}:")) < jump.start()
+    ]
+    scratch = re.compile("scratch|spill", re.IGNORECASE)
+    return bool(scratch.search(listing)) and not any(map(scratch.search, loops))
+
+
 @dataclass(frozen=True)
 class Intel:
     """The offline compiler of Intel's driver."""
@@ -131,6 +143,7 @@ class Intel:
                 spilled=_number(r"spill_size: +(\d+)", facts, default=0),
                 occupancy=_number(r"simd_size: +(\d+)", facts),
                 uses_unit=bool(re.search(r"\b(dpas|dp4a)", listing)),
+                spills_outside_loops=_scratch_is_outside_loops(listing),
             )
 
         with ThreadPoolExecutor(job.processes) as pool:
