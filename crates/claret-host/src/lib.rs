@@ -134,6 +134,8 @@ fn native_target(threads: usize, microkernel: Microkernel) -> Target {
         target.half_panels = microkernel.multiplies_halves();
         target.pair_panels = microkernel.multiplies_pairs();
         target.tile_unit = microkernel.has_tile_unit();
+        // On a shared Xeon, AMX's six products are slower than AVX-512 but for large batches.
+        target.hi_lo_products = false;
     })
 }
 

@@ -65,6 +65,11 @@ impl Microkernel {
         #[cfg(target_arch = "x86_64")]
         if let Some(widest) = all.first_mut().filter(|it: &&mut Self| it.lanes == 16) {
             widest.pairs = pairs::routine();
+            #[cfg(target_os = "linux")]
+            if let tiles @ Some(_) = amx::hardware::routines() {
+                let with_tiles = Self { name: "AMX", tiles, ..*widest };
+                all.insert(0, with_tiles);
+            }
         }
         #[cfg(target_arch = "aarch64")]
         all.extend(neon::available());

@@ -200,6 +200,16 @@ fn what_the_unit_would_flush_is_kept() {
     }
 }
 
+/// Every block has a row of zeros, and only the last rows and columns are tiny.
+#[test]
+fn one_clean_block_does_not_vouch_for_another() {
+    let scaled = |x: f64, is_tiny| f64::from((x * if is_tiny { 1e-36 } else { 1.0 }) as f32);
+    let a = |row, k| if row % 32 == 0 { 0.0 } else { scaled(noise(row, k), row == 33) };
+    let b = |k, column| scaled(noise(column + 999, k), column == 34);
+    let product = Product { rows: 35, columns: 35, ..floats(40, &a, &b) };
+    assert_as_accurate_as_a_plain_loop(&product, "tiny in the last blocks");
+}
+
 #[test]
 fn fewer_parts_keep_their_own_bits() {
     let b = |k, column| noise(column + 999, k);

@@ -60,8 +60,8 @@ pub(crate) enum Atom {
     Fma,
     /// A CPU's register tile of wide vectors.
     Panels(PanelShape),
-    /// A CPU's tile unit, which takes floats in so many `bf16` parts.
-    Tiles { parts: u32 },
+    /// A CPU's tile unit, which takes floats in so many `bf16` parts, and the register tile beside it.
+    Tiles { parts: u32, vectors: PanelShape },
 }
 
 /// How `unit` can multiply operands whose values are all `stored`s, if it meets `precision`.
@@ -80,8 +80,9 @@ fn form(unit: MatrixUnit, stored: DType, precision: Precision) -> Option<Form> {
 impl Atom {
     /// The fastest atom that meets `precision`, for operands whose values are all `stored`s.
     pub fn choose(target: &Target, precision: Precision, stored: DType) -> Self {
-        if target.tile_unit {
-            return Self::Tiles { parts: tile_unit::parts(precision, stored) };
+        let parts = tile_unit::parts(precision, stored);
+        if target.tile_unit && (parts < 3 || target.hi_lo_products) {
+            return Self::Tiles { parts, vectors: Self::panel_shape(target) };
         }
         if target.class == DeviceClass::Cpu {
             let shape = Self::panel_shape(target);
@@ -117,10 +118,18 @@ impl Atom {
         }
     }
 
+    /// The plain multiply-adds of the same device.
+    pub fn without_unit(self) -> Self {
+        match self {
+            Self::Tiles { vectors, .. } => Self::Panels(vectors),
+            _ => Self::Fma,
+        }
+    }
+
     /// The parts of each operand, if it is a tile unit.
     pub fn tile_parts(self) -> Option<u32> {
         match self {
-            Self::Tiles { parts } => Some(parts),
+            Self::Tiles { parts, .. } => Some(parts),
             _ => None,
         }
     }
@@ -227,8 +236,8 @@ impl fmt::Display for Atom {
             Self::Mma(unit, Form::Whole) => write!(f, "{unit}"),
             Self::Fma => f.write_str("fma"),
             Self::Panels(_) => f.write_str("panels"),
-            Self::Tiles { parts: 1 } => f.write_str("tiles"),
-            Self::Tiles { parts } => write!(f, "tiles in {parts} parts"),
+            Self::Tiles { parts: 1, .. } => f.write_str("tiles"),
+            Self::Tiles { parts, .. } => write!(f, "tiles in {parts} parts"),
         }
     }
 }

@@ -19,7 +19,12 @@ fn venue(device: &Device, target: &Target, precision: Precision) -> Venue {
 
 fn modelled_tiles(precision: Precision) -> Venue {
     let device = Device::host_with_modelled_tiles().unwrap();
-    venue(&device, device.target(), precision)
+    // With more cores, these small products would be left to vectors.
+    let target = device.target().clone().with(|it| {
+        it.compute_units = 1;
+        it.hi_lo_products = true;
+    });
+    venue(&device, &target, precision)
 }
 
 /// Those that round operands to `bf16`.
@@ -42,24 +47,41 @@ fn check_everywhere(graph: &Graph, example: Example) {
 
 #[test]
 fn products() {
-    for (rows, depth, columns) in [(1, 64, 50), (50, 131, 70), (20, 1100, 49)] {
+    for (rows, depth, columns) in [(1, 64, 50), (20, 1100, 49), (70, 131, 70)] {
         let weights = Nd::random(&[depth, columns], 1);
         let bias = Nd::random(&[columns], 2);
         let example = contract::dense_example(rows, &weights, &bias);
         check_everywhere(&contract::dense(&weights, &bias), example);
     }
     let graph = contract::batched_product([[-1, -2, -4], [-1, -4, -3]]);
-    check_everywhere(&graph, contract::batched_example([2, 33, 47, 67]));
+    check_everywhere(&graph, contract::batched_example([2, 65, 79, 131]));
+}
+
+#[test]
+fn the_sizes_choose_between_vectors_and_tiles() {
+    let mut venue = modelled_tiles(Precision::F32);
+    venue.target.compute_units = 4;
+    let weights = Nd::random(&[200, 72], 1);
+    let bias = Nd::random(&[72], 2);
+    let graph = contract::dense(&weights, &bias);
+    let program = Program::new(graph.clone(), &venue.target, venue.precision).unwrap();
+    let has_wide_vectors = venue.target.panel.unwrap().lanes == 16;
+    for (rows, uses_tiles) in [(3, !has_wide_vectors), (300, true)] {
+        let steps = program.plan(&[rows as i64]).unwrap().steps;
+        let found = steps[0].kernel.to_string().contains("in tiles");
+        assert_eq!(found, uses_tiles, "{rows} rows");
+        check_at(&venue, 0, &graph, &[contract::dense_example(rows, &weights, &bias)]);
+    }
 }
 
 #[test]
 fn convolutions() {
     let layers = [Conv::new([7, 48], 3), Conv::new([48, 64], 3), Conv::new([64, 50], 1)];
     let mut graph = Graph::new();
-    let x = input(&mut graph, &[-1, 7, 6, 5]);
+    let x = input(&mut graph, &[-1, 7, 8, 7]);
     let y = layers.iter().fold(x, |x, layer| layer.add(&mut graph, x));
     graph.output(y);
-    let image = Nd::random(&[2, 7, 6, 5], 1);
+    let image = Nd::random(&[2, 7, 8, 7], 1);
     let expected = layers.iter().fold(image.clone(), |x, layer| layer.apply(&x));
     check_everywhere(&graph, (vec![image], vec![expected]));
 }

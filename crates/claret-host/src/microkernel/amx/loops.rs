@@ -1,6 +1,6 @@
 //! The outer loops: slices of the sum, then panels of `b`, then spans of rows.
 //!
-//! A panel's slice stays in the first-level cache while the rows of `a` stream past it.
+//! A panel's slice stays near the core while the rows of `a` stream past it.
 
 use std::cell::Cell;
 
@@ -10,14 +10,14 @@ use super::TileOperands;
 use super::block::{Ahead, Block, SPAN, Sums, Tiles};
 use super::formats::Format;
 use super::pack;
-use super::settle::Partial;
+use super::settle::{Partial, Settler};
 use super::unit::{Row, SIDE, Tile, Unit};
 use crate::microkernel::Operands;
 
 /// The steps in a slice of whole operands, and in one of split operands. The latter's sums round
 /// less often than [`Panel::BLOCK_TERMS`](claret_kernel::ir::Panel::BLOCK_TERMS) terms in turn do.
 const WHOLE_STEPS: usize = 16;
-const SPLIT_STEPS: usize = 4;
+const SPLIT_STEPS: usize = 8;
 /// With fewer rows, splitting `b` takes longer than multiplying it with vectors.
 const LEAST_SPLIT_ROWS: usize = 12;
 
@@ -143,6 +143,7 @@ unsafe fn multiply_slice<F: Format>(
     // A block is settled after the next has been started, so that nothing waits for its stores.
     let (mut current, mut previous) = (current, previous);
     let mut unsettled = None;
+    let mut settler = Settler::new(slice.vectors);
     // SAFETY: each panel and span is part of what the caller promised. One that is not whole
     // tiles is packed, and `c` has room for whole tiles.
     unsafe {
@@ -175,15 +176,15 @@ unsafe fn multiply_slice<F: Format>(
                 let block = Block { a, b, c, rows: span.rows, columns: span.columns, steps };
                 block.multiply::<F>(unit, &mut ahead);
                 if F::PARTS > 1 {
-                    if let Some(earlier) = unsettled.replace(span) {
-                        previous.settle::<F>(unit, &earlier, slice.vectors);
+                    if let Some((earlier, row)) = unsettled.replace((span, row)) {
+                        settler.settle::<F>(unit, previous, &earlier, row);
                     }
                     std::mem::swap(&mut current, &mut previous);
                 }
             }
         }
-        if let Some(last) = unsettled {
-            previous.settle::<F>(unit, &last, slice.vectors);
+        if let Some((last, row)) = unsettled {
+            settler.settle::<F>(unit, previous, &last, row);
         }
     }
 }

@@ -6,9 +6,13 @@
 
 mod block;
 mod formats;
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+pub(super) mod hardware;
 mod loops;
 pub(super) mod model;
 mod pack;
+#[cfg(any(test, all(target_arch = "x86_64", target_os = "linux")))]
+mod probe;
 mod settle;
 mod unit;
 

@@ -62,36 +62,54 @@ impl Range {
     }
 }
 
-/// Whether an operand of `block` is not zero, but small enough for something to be flushed.
-///
+/// Whether a `range` of magnitudes, each less one so that zero is the greatest, has one that is small
+/// enough for something to be flushed.
+#[inline(always)]
+fn is_tiny(range: Range, lanes: usize) -> bool {
+    range.is_below(LEAST_TRUSTED_OPERAND - 1, lanes)
+}
+
 /// # Safety
 /// As for a routine.
 #[inline(always)]
-unsafe fn has_tiny_operand<F: Format>(unit: &impl Unit, block: &Operands) -> bool {
-    // Taking one off makes zero the greatest.
-    let is_tiny = |range: Range, lanes| range.is_below(LEAST_TRUSTED_OPERAND - 1, lanes);
-    let mut left = Range::EMPTY;
+unsafe fn has_tiny_left(unit: &impl Unit, block: &Operands) -> bool {
+    let mut range = Range::EMPTY;
     for row in 0..block.rows {
         let start = block.a.wrapping_offset(row as isize * block.a_stride * 4);
         for first in (0..block.depth).step_by(SIDE) {
             let terms = (block.depth - first).min(SIDE);
             // SAFETY: this row of `a` has these terms.
-            left.include(unsafe { unit.read(start.add(4 * first), 4 * terms) }, unit.simd(), 1);
+            range.include(unsafe { unit.read(start.add(4 * first), 4 * terms) }, unit.simd(), 1);
         }
     }
-    let mut found = is_tiny(left, SIDE);
+    is_tiny(range, SIDE)
+}
+
+/// # Safety
+/// As for a routine.
+#[inline(always)]
+unsafe fn has_tiny_right<F: Format>(unit: &impl Unit, block: &Operands) -> bool {
     let stride = block.b_stride * F::RIGHT_BYTES as isize;
+    let mut found = false;
     for column in (0..block.columns).step_by(SIDE) {
         let start = block.b.wrapping_add(column * F::RIGHT_BYTES);
-        let mut right = Range::EMPTY;
+        let mut range = Range::EMPTY;
         for k in 0..block.depth {
             // SAFETY: `b` has these rows, and whole tiles of columns.
             let row = unsafe { right_row(unit, start, F::RIGHT_BYTES, stride, block.depth, k) };
-            right.include(row, unit.simd(), 1);
+            range.include(row, unit.simd(), 1);
         }
-        found |= is_tiny(right, block.columns - column);
+        found |= is_tiny(range, block.columns - column);
     }
     found
+}
+
+/// What a block's sums show.
+enum Verdict {
+    Trusted,
+    /// They are right unless an operand is tiny. Zeros are common, as where a window is padded.
+    Small,
+    NotFinite,
 }
 
 impl Partial {
@@ -103,47 +121,108 @@ impl Partial {
         Sums { first: self.0.as_mut_ptr().cast(), row, accumulate: false }
     }
 
-    /// # Safety
-    /// As for a routine.
     #[inline(always)]
-    unsafe fn is_trusted<F: Format>(&self, unit: &impl Unit, block: &Operands) -> bool {
-        let mut has_small_sum = false;
+    fn verdict(&self, simd: impl Widen, block: &Operands) -> Verdict {
+        let mut verdict = Verdict::Trusted;
         for tile in 0..block.columns.min(SPAN).div_ceil(SIDE) {
             let mut range = Range::EMPTY;
             for row in &self.0[..block.rows] {
-                range.include(row[tile], unit.simd(), 0);
+                range.include(row[tile], simd, 0);
             }
             let lanes = block.columns - tile * SIDE;
             if range.reaches(f32::INFINITY.to_bits(), lanes) {
-                return false;
+                return Verdict::NotFinite;
             }
-            has_small_sum |= range.is_below(LEAST_TRUSTED_SUM, lanes);
+            if range.is_below(LEAST_TRUSTED_SUM, lanes) {
+                verdict = Verdict::Small;
+            }
         }
-        // SAFETY: the caller makes the same promises.
-        !has_small_sum || !unsafe { has_tiny_operand::<F>(unit, block) }
+        verdict
     }
 
-    /// Gives `block` its result, of which these are the unit's sums.
-    ///
     /// # Safety
-    /// As for a routine, and `vectors` must be the one for such operands.
+    /// As for a routine, and `c` must have whole tiles of columns.
     #[inline(always)]
-    pub unsafe fn settle<F: Format>(&self, unit: &impl Unit, block: &Operands, vectors: Routine) {
-        let columns = block.columns.next_multiple_of(SIDE);
-        // SAFETY: the caller makes the same promises, and `b` and `c` have whole tiles of columns.
-        unsafe {
-            if !self.is_trusted::<F>(unit, block) {
-                return vectors(&Operands { columns, ..*block });
-            }
-            for tile in 0..columns.min(SPAN) / SIDE {
-                for (number, row) in (0..).zip(&self.0[..block.rows]) {
+    unsafe fn join(&self, simd: impl Widen, block: &Operands) {
+        for tile in 0..block.columns.min(SPAN).div_ceil(SIDE) {
+            for (number, row) in (0..).zip(&self.0[..block.rows]) {
+                // SAFETY: the caller promises this part of `c`.
+                unsafe {
                     let to = block.c.offset(number * block.c_stride).cast::<Row>().add(tile);
                     let sums = match block.accumulate {
                         0 => row[tile],
-                        _ => add(unit.simd(), to.read_unaligned(), &row[tile]),
+                        _ => add(simd, to.read_unaligned(), &row[tile]),
                     };
                     to.write_unaligned(sums);
                 }
+            }
+        }
+    }
+}
+
+/// Settles the blocks of one slice. It remembers the operands in which it has found nothing tiny.
+pub(super) struct Settler {
+    vectors: Routine,
+    /// A bit for each of the first spans of rows.
+    clean_spans: u64,
+    clean_panel: Option<*const u8>,
+}
+
+impl Settler {
+    /// `vectors` is the vector microkernel for the slice's operands.
+    pub fn new(vectors: Routine) -> Self {
+        Self { vectors, clean_spans: 0, clean_panel: None }
+    }
+
+    /// # Safety
+    /// As for a routine.
+    #[inline(always)]
+    unsafe fn has_clean_operands<F: Format>(
+        &mut self,
+        unit: &impl Unit,
+        block: &Operands,
+        row: usize,
+    ) -> bool {
+        let span = 1_u64.unbounded_shl((row / SPAN) as u32);
+        // SAFETY: the caller makes the same promises.
+        if self.clean_spans & span == 0 && unsafe { has_tiny_left(unit, block) } {
+            return false;
+        }
+        self.clean_spans |= span;
+        // SAFETY: as above.
+        if self.clean_panel != Some(block.b) && unsafe { has_tiny_right::<F>(unit, block) } {
+            return false;
+        }
+        self.clean_panel = Some(block.b);
+        true
+    }
+
+    /// Gives its result to the `block` that starts at this `row`, for which the unit made `sums`.
+    ///
+    /// # Safety
+    /// As for a routine, and `b` and `c` must have whole tiles of columns.
+    #[inline(always)]
+    pub unsafe fn settle<F: Format>(
+        &mut self,
+        unit: &impl Unit,
+        sums: &Partial,
+        block: &Operands,
+        row: usize,
+    ) {
+        // SAFETY: the caller makes the same promises.
+        unsafe {
+            let is_right = match sums.verdict(unit.simd(), block) {
+                Verdict::Trusted => true,
+                Verdict::Small => self.has_clean_operands::<F>(unit, block, row),
+                Verdict::NotFinite => false,
+            };
+            if is_right {
+                sums.join(unit.simd(), block);
+            } else {
+                (self.vectors)(&Operands {
+                    columns: block.columns.next_multiple_of(SIDE),
+                    ..*block
+                });
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The configs of the GEMM template on a CPU, and the model of their cost.
 
 use claret_graph::fuse::volume;
-use claret_kernel::ir::Blocks;
+use claret_kernel::ir::{Blocks, Panel};
 use claret_kernel::{PanelShape, Target, Var};
 use itertools::{Itertools, iproduct};
 use num_integer::Integer;
@@ -51,11 +51,11 @@ const GROUP_START: f64 = 500.0;
 /// The width of a contraction's panels.
 pub(super) fn panel_width(contraction: &Contraction, shape: PanelShape) -> u32 {
     match (&contraction.b, volume(&contraction.axes.n).as_constant()) {
-        _ if contraction.atom.tile_parts().is_some() => shape.columns,
         (Right::Packed(_, Packing::Panels { columns, .. } | Packing::Pairs { columns }), _) => {
             *columns
         }
         (Right::Strips(..), _) => Blocks::STRIP,
+        _ if contraction.atom.tile_parts().is_some() => Panel::TILE_PANEL_COLUMNS,
         (_, Some(total)) => panel_columns(shape, total as u64),
         (_, None) => shape.columns,
     }
@@ -110,6 +110,10 @@ pub(super) fn configs(
     problem: Problem,
 ) -> Vec<Tiling> {
     let width = panel_width(contraction, shape);
+    let instruction = match contraction.atom.tile_parts() {
+        Some(_) => Instruction::Fma,
+        None => Instruction::Atom,
+    };
     let terms = terms_per_word(contraction);
     let unit = if is_gathered(contraction) { run(&contraction.axes.k) } else { 16 };
     let unit = if unit.is_multiple_of(terms) { unit } else { unit * terms };
@@ -137,7 +141,7 @@ pub(super) fn configs(
         split: Split::new([1; 3], [blocks, panels * width / shape.lanes]),
         depth,
         stages: 1,
-        instruction: Instruction::Atom,
+        instruction,
     };
     let fits = |&tiling: &Tiling| {
         let layout = Layout::new(contraction, tiling);

@@ -77,14 +77,16 @@ impl<'a> Template<'a> for Gemm<'a> {
             Atom::Panels(shape) => {
                 cpu_configs::configs(self.contraction, shape, self.target, problem)
             }
-            Atom::Tiles { .. } => tile_configs::configs(self.contraction, self.target, problem),
+            Atom::Tiles { vectors, .. } => {
+                tile_configs::configs(self.contraction, vectors, self.target, problem)
+            }
             _ => gpu_configs::configs(self.contraction, self.target, problem),
         }
     }
 
     fn cost(&self, &problem: &Problem, tiling: Tiling) -> Cost {
         let layout = self.layout(tiling);
-        if let Atom::Tiles { parts } = layout.atom {
+        if let Some(parts) = self.contraction.atom.tile_parts() {
             return tile_configs::cycles(self.contraction, parts, layout, self.target, problem)
                 .into();
         }

@@ -106,8 +106,11 @@ pub(super) struct Layout {
 
 impl Layout {
     pub fn new(contraction: &Contraction, tiling: Tiling) -> Self {
-        let atom =
-            if tiling.instruction == Instruction::Fma { Atom::Fma } else { contraction.atom };
+        let atom = if tiling.instruction == Instruction::Fma {
+            contraction.atom.without_unit()
+        } else {
+            contraction.atom
+        };
         let Contraction { results, accuracy, .. } = *contraction;
         let tile = tiling.split.tile(atom);
         let records = contraction.unit_records();
