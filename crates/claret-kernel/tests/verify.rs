@@ -1,6 +1,6 @@
 //! The verifier, the uniformity analysis behind it, and the text that its errors quote.
 
-use claret_kernel::ir::{AtomicOp, IndexOp};
+use claret_kernel::ir::{AtomicOp, IndexOp, Pipeline, Stmt};
 use claret_kernel::{Builder, DType, Target, Uniformity, Value, verify};
 
 fn refusal(target: &Target, write: impl FnOnce(&Builder)) -> Option<String> {
@@ -132,4 +132,32 @@ fn narrow_formats_are_refused() {
     let narrow = DType::Narrow(claret_kernel::Narrow::I4);
     let error = refusal(&Target::plain_gpu(), |k| keep(k.input(narrow).at(k.int(0)).load()));
     assert!(error.unwrap().ends_with("kernels cannot hold i4; use its bits, as u8"));
+}
+
+/// A loop over tiles with an empty pipeline, whose `fill` and what comes `after` it are given.
+fn pipeline(k: &Builder, stages: u32, fill: impl FnOnce(), after: impl FnOnce()) {
+    k.for_range(k.group_id(0), k.int(4), k.group_count(0), |_| {
+        let [turns, turn, stage] = [k.int(3), k.declare(DType::I32), k.declare(DType::I32)];
+        let [turns, turn, stage] = [turns, turn, stage].map(|value| value.id());
+        let pipeline =
+            Pipeline { turns, turn, stage, stages, fill: k.block(fill), consume: Vec::new() };
+        k.push(Stmt::Pipeline(pipeline.into()));
+        after();
+    });
+}
+
+#[test]
+fn a_pipeline_has_a_form_that_producers_can_run() {
+    let target = Target::tensor_core_gpu();
+    assert_eq!(refusal(&target, |k| pipeline(k, 2, || (), || keep(k.int(1)))), None);
+    type Case = (&'static str, fn(&Builder));
+    let cases: [Case; 3] = [
+        ("needs two stages", |k| pipeline(k, 1, || (), || ())),
+        ("can have no barrier", |k| pipeline(k, 2, || (), || k.barrier())),
+        ("by copies alone", |k| pipeline(k, 2, || keep(k.int(1)), || ())),
+    ];
+    for (reason, write) in cases {
+        let error = refusal(&target, write).unwrap_or_default();
+        assert!(error.contains(reason), "{error:?} does not say {reason:?}");
+    }
 }

@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::slice;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use claret_kernel::{Kernel, fingerprint, lock};
@@ -13,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::codegen::ptx;
 use crate::driver::{Assembler, Module};
-use crate::{Context, Error, Listing, Member, Program, Result, Syntax, print};
+use crate::{Context, Error, Function, Listing, Membership, Program, Result, Syntax, print};
 
 /// Told how many programs of a build are ready, and of how many. It is called from any thread.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -35,46 +34,44 @@ impl Context {
     /// [`Self::target`]. Those that differ only in name share one. Each call has a high fixed
     /// cost unless all are built already, so give it many at once.
     pub fn build(&self, kernels: &[&Kernel], progress: Progress<'_>) -> Result<Vec<Program>> {
-        let members = kernels.iter().flat_map(|&kernel| Member::in_turn(&[kernel])).collect_vec();
-        self.build_merged(&members.iter().map(slice::from_ref).collect_vec(), progress)
+        let functions = kernels.iter().map(|&kernel| Function::in_turn(&[kernel])).collect_vec();
+        self.build_functions(&functions, progress)
     }
 
-    /// How many groups of `kernel` the device runs at once in a persistent kernel, if it can be a
-    /// member of one.
-    pub fn persistent_capacity(&self, kernel: &Kernel) -> Option<u32> {
+    /// What `kernel` takes of a persistent kernel, if it can be a member of one.
+    pub fn membership(&self, kernel: &Kernel) -> Option<Membership> {
         self.device.dialect.assembles()?;
-        Some(ptx::teams(kernel, self.target())? * self.target().compute_units)
+        Membership::of(kernel, self.target())
     }
 
     /// The bytes that a persistent kernel can keep ready in the device's shared cache, if it can
-    /// [prefetch](crate::Link::prefetches).
+    /// [prefetch](crate::Step::prefetches).
     pub fn prefetch_capacity(&self) -> Option<u64> {
         /// More only delays the reads of the member that is running.
         const HOPPER_BYTES: u64 = 8 << 20;
-        (self.device.dialect.assembles()? >= 90).then_some(HOPPER_BYTES)
+        ptx::can_prefetch(self.device.dialect.assembles()?).then_some(HOPPER_BYTES)
     }
 
-    /// As [`Self::build`], with a list of kernels for each program. Several, which must each have a
-    /// [capacity](Self::persistent_capacity), are merged into a persistent kernel. One launch of
-    /// that runs them in turn, each on one row of groups. Its own grid has one group for each
-    /// compute unit.
-    ///
-    /// Its arguments are the buffers that the members' [links](crate::Link) name; a buffer of one
-    /// `u32`, which is zero before and after; and the scalars that they name.
-    pub fn build_merged(
+    /// The first bytes of a [workspace](crate::Launch::set_workspace), in which a function keeps state
+    /// of its own. Launches may share one if they do not overlap.
+    pub fn workspace(&self) -> Vec<u8> {
+        vec![0; ptx::workspace_bytes(self.target())]
+    }
+
+    /// As [`Self::build`], for any `functions`. The members of a persistent kernel must each have a
+    /// [membership](Self::membership). Its grid has one group for each compute unit, and its arguments
+    /// are its [script](crate::Script)'s buffers, the table of that, a workspace and the scalars.
+    pub fn build_functions(
         &self,
-        lists: &[&[Member<'_>]],
+        functions: &[Function<'_>],
         progress: Progress<'_>,
     ) -> Result<Vec<Program>> {
-        let code = |list: &&[Member<'_>]| {
-            fingerprint(&list.iter().map(|it| (it.kernel.digest(), &it.link)).collect_vec())
-        };
-        let codes = lists.iter().map(code).collect_vec();
+        let codes = functions.iter().map(Function::digest).collect_vec();
         let kept = |&code| Some((code, self.programs().get(&code)?.clone()));
         let mut programs: HashMap<_, _> = codes.iter().filter_map(kept).collect();
-        let distinct = codes.iter().zip(lists).unique_by(|(code, _)| *code);
+        let distinct = codes.iter().zip(functions).unique_by(|(code, _)| *code);
         let new: Vec<_> = distinct.filter(|(code, _)| !programs.contains_key(code)).collect();
-        let jobs = new.into_par_iter().map(|(&code, members)| self.job(code, members));
+        let jobs = new.into_par_iter().map(|(&code, function)| self.job(code, function));
         let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
         let done = Mutex::new(0);
         let advance = |count| {
@@ -99,9 +96,9 @@ impl Context {
         Ok(codes.iter().map(|code| programs[code].clone()).collect())
     }
 
-    /// A digest of what the driver would be given for `members`.
-    pub(crate) fn source_of(&self, members: &[Member<'_>]) -> Result<u128> {
-        Ok(self.job(0, members)?.source)
+    /// A digest of what the driver would be given for `function`.
+    pub(crate) fn source_of(&self, function: &Function<'_>) -> Result<u128> {
+        Ok(self.job(0, function)?.source)
     }
 
     pub(crate) fn programs(&self) -> MutexGuard<'_, LruCache<u128, Program>> {
@@ -112,8 +109,8 @@ impl Context {
         &self.device.build_options
     }
 
-    fn job(&self, code: u128, members: &[Member<'_>]) -> Result<Job> {
-        let listing = Listing::of_members(members, self.target(), self.device.dialect)?;
+    fn job(&self, code: u128, function: &Function<'_>) -> Result<Job> {
+        let listing = Listing::of_function(function, self.target(), self.device.dialect)?;
         let source = fingerprint(&(self.options(), self.assembler.is_some(), &listing.text));
         Ok(Job { code, source, listing, program: OnceLock::new() })
     }

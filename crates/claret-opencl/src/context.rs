@@ -120,6 +120,12 @@ impl Context {
         }
     }
 
+    /// The `size` bytes of `whole` from `offset` on, which is a multiple of
+    /// [`Buffer::PART_ALIGNMENT`], as a buffer of their own.
+    pub fn part(&self, whole: &Buffer, offset: usize, size: usize) -> Result<Buffer> {
+        Buffer::part(&self.raw, whole, offset, size)
+    }
+
     /// A buffer of `bytes` that kernels only read. Where memory is unified, they read it in place.
     pub fn buffer_over(&self, bytes: bytes::Bytes) -> Result<Buffer> {
         Buffer::over(&self.raw, bytes)

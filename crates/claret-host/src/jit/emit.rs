@@ -238,6 +238,9 @@ impl<'a> Emitter<'a> {
             Stmt::WarpGroupMma(_) | Stmt::WarpGroupMmaWait(_) => {
                 unreachable!("legalisation makes sub-group instructions of these")
             }
+            Stmt::Pipeline(_) | Stmt::TensorCopy(_) => {
+                unreachable!("legalisation makes plain loops of these")
+            }
             Stmt::Panel(panel) => self.panel(panel),
             Stmt::Text(_) => unreachable!("OpenCL C is for claret-clc to compile"),
         }

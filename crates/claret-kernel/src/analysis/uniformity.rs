@@ -87,7 +87,7 @@ impl Uniformity {
     /// that they all reach it.
     pub fn control_width(&self, stmt: &Stmt) -> u32 {
         match stmt {
-            Stmt::If { .. } | Stmt::For { .. } | Stmt::While { .. } => {
+            Stmt::If { .. } | Stmt::For { .. } | Stmt::While { .. } | Stmt::Pipeline(_) => {
                 self.common_width(stmt.operands())
             }
             _ => self.items,

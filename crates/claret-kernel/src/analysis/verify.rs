@@ -8,6 +8,7 @@
 //! - **Limits.** The work-group, the local memory and the arguments fit the target.
 //! - **Capabilities.** The target has every type and instruction used, except for those that
 //!   legalisation replaces.
+//! - **Form.** A kernel with a [`Pipeline`] has the form that that asks for.
 //! - **Uniformity.** All the work-items in the scope of a collective reach it together. The scope
 //!   is the work-group for a barrier, and for a shuffle that the target has to emulate through
 //!   local memory. It is the sub-group for the others, whose width must divide the work-group.
@@ -18,7 +19,8 @@ use std::cell::Cell;
 
 use crate::ir::{
     Address, AtomicOp, Blocks, BufferDecl, BufferId, Kernel, LOAD_MATRIX_LANES, Mma, Op, Panel,
-    PanelColumns, Space, Stmt, ValueId, VariableId, WarpGroupMma, walk,
+    PanelColumns, Pipeline, Space, Stmt, TensorCopy, ValueId, VariableId, WarpGroupLeft,
+    WarpGroupMma, walk,
 };
 use crate::passes::legalize::try_legalize;
 use crate::{
@@ -41,15 +43,7 @@ pub struct VerifyError {
 
 /// Checks the scopes, types, spaces and uniformity of `kernel`, and that it suits `target`.
 pub fn verify(kernel: &Kernel, target: &Target) -> Result<(), VerifyError> {
-    let scopes = vec![Scope::Undefined; kernel.values.len()];
-    let mut verifier = Verifier {
-        kernel,
-        target,
-        scopes,
-        open: Vec::new(),
-        path: Vec::new(),
-        missing: Cell::new(None),
-    };
+    let mut verifier = Verifier::new(kernel, target);
     verifier.run().map_err(|reason| {
         let path: Vec<_> = verifier.path.iter().rev().map(|stmt| format!("`{stmt}`")).collect();
         let place = if path.is_empty() {
@@ -90,13 +84,33 @@ struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
+    fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
+        Self {
+            kernel,
+            target,
+            scopes: vec![Scope::Undefined; kernel.values.len()],
+            open: Vec::new(),
+            path: Vec::new(),
+            missing: Cell::new(None),
+        }
+    }
+
     fn run(&mut self) -> Check {
         self.declarations()?;
         self.block(&self.kernel.body)?;
         if self.kernel.group_items() > 1 {
             self.collectives(&self.kernel.body, &Uniformity::of(self.kernel))?;
         }
-        self.legal_form()
+        self.legal_form()?;
+        self.kernel.pipeline().map_or(Ok(()), |pipeline| self.pipeline_form(pipeline))
+    }
+
+    fn pipeline_form(&self, pipeline: &Pipeline) -> Check {
+        self.kernel.check_pipeline_form(pipeline)?;
+        let producer = Kernel { body: self.kernel.producer(), ..self.kernel.clone() };
+        let mut verifier = Verifier::new(&producer, self.target);
+        let scopes = verifier.block(&producer.body);
+        scopes.map_err(|reason| format!("without what only consumers run, {reason}"))
     }
 
     /// Checks what shows only in legalising: its scratch memory, and integers it cannot split.
@@ -116,7 +130,8 @@ impl<'a> Verifier<'a> {
     }
 
     fn local_memory(&self, kernel: &Kernel) -> Check {
-        let local = kernel.local_bytes();
+        let reserved = kernel.pipeline().map_or(0, |_| Pipeline::RESERVED_BYTES);
+        let local = kernel.local_bytes() + u64::from(reserved);
         let most = self.target.local_memory;
         let device = &self.target.name;
         ensure!(local <= most, "needs {local} bytes of local memory, but {device} has {most}");
@@ -379,6 +394,14 @@ impl<'a> Verifier<'a> {
             Stmt::Mma(mma) => self.mma(mma),
             Stmt::WarpGroupMma(mma) => self.warp_group_mma(mma),
             Stmt::WarpGroupMmaWait(_) => self.sub_group(WarpGroupMma::LANES),
+            Stmt::Pipeline(pipeline) => self.scoped(|this| {
+                this.expect(pipeline.turns, DType::I32)?;
+                this.define_as(pipeline.turn, DType::I32)?;
+                this.define_as(pipeline.stage, DType::I32)?;
+                this.scoped(|this| this.block(&pipeline.fill))?;
+                this.block(&pipeline.consume)
+            }),
+            Stmt::TensorCopy(copy) => self.tensor_copy(copy),
             Stmt::Panel(panel) => self.panel(panel),
             Stmt::Text(call) => call.verify(self.kernel),
         }
@@ -395,6 +418,31 @@ impl<'a> Verifier<'a> {
         results.iter().try_for_each(|&result| self.define_as(result, unit.sum_type))
     }
 
+    fn staged(&self, matrix: Address, wanted: DType) -> Check {
+        self.local(matrix)?;
+        let dtype = self.readable(matrix)?.dtype;
+        ensure!(dtype == wanted, "{} holds {dtype}, not {wanted}", matrix.buffer);
+        Ok(())
+    }
+
+    fn tensor_copy(&self, TensorCopy { to, from, axes }: &TensorCopy) -> Check {
+        let is_in_fill = matches!(self.path[..], [.., Stmt::Pipeline(pipeline), own]
+            if pipeline.fill.iter().any(|stmt| std::ptr::eq(stmt, own)));
+        ensure!(is_in_fill, "a tensor copy must be straight in the block that fills a stage");
+        let BufferDecl { dtype, space } = self.buffer(*from)?;
+        ensure!(space == Space::Global { writable: false }, "{from} must be an input");
+        self.staged(*to, dtype)?;
+        ensure!(
+            (2..=5).contains(&axes.len())
+                && axes.iter().all(|axis| (1..=256).contains(&axis.length))
+                && axes[0].length * dtype.size() as u32 == TensorCopy::ROW_BYTES
+                && dtype.size() <= 4,
+            "a box has 2 to 5 axes of up to 256 positions, and rows of 128 bytes of narrower elements"
+        );
+        axes.iter()
+            .try_for_each(|it| self.expect_all(&[it.extent, it.stride, it.start], DType::I32))
+    }
+
     fn warp_group_mma(&self, WarpGroupMma { unit, sums, steps, .. }: &WarpGroupMma) -> Check {
         self.instruction(*unit)?;
         ensure!(unit.warp_group_rate.is_some(), "the {unit} unit has no warp-group form");
@@ -405,12 +453,14 @@ impl<'a> Verifier<'a> {
             "there must be a step, and a multiple of {each} sums, up to 128"
         );
         for step in steps {
-            ensure!(step.a.len() == unit.a_registers() as usize, "a step lacks registers");
-            self.expect_all(&step.a, DType::U32)?;
-            self.local(step.b)?;
-            let dtype = self.readable(step.b)?.dtype;
-            let wanted = unit.b_type.carrier();
-            ensure!(dtype == wanted, "{} holds {dtype}, not {wanted}", step.b.buffer);
+            match &step.a {
+                WarpGroupLeft::Registers(a) => {
+                    ensure!(a.len() == unit.a_registers() as usize, "a step lacks registers");
+                    self.expect_all(a, DType::U32)?;
+                }
+                WarpGroupLeft::Local(a) => self.staged(*a, unit.a_type.carrier())?,
+            }
+            self.staged(step.b, unit.b_type.carrier())?;
         }
         for &sum in sums {
             ensure!(
@@ -591,7 +641,7 @@ impl<'a> Verifier<'a> {
         let sub_group = |width| (width, format!("a whole sub-group of {width}"));
         let native = self.target.native_width(self.kernel.group_size);
         Some(match *stmt {
-            Stmt::Barrier => (items, "the whole work-group".into()),
+            Stmt::Barrier | Stmt::Pipeline(_) => (items, "the whole work-group".into()),
             Stmt::Let(_, Op::Shuffle { width, .. } | Op::Reduce { width, .. })
                 if native.is_multiple_of(width) =>
             {

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::ir::{
-    Address, BufferId, Kernel, Matrix, Op, Panel, PanelColumns, Space, Stmt, ValueId, VariableId,
+    Address, BufferId, Kernel, Matrix, Op, Panel, PanelColumns, Pipeline, Space, Stmt, TensorAxis,
+    ValueId, VariableId, WarpGroupLeft,
 };
 
 macro_rules! prefixed {
@@ -104,9 +105,20 @@ impl Display for Stmt {
             Self::WarpGroupMma(mma) => {
                 let sign = if mma.accumulate { "+=" } else { "=" };
                 write!(f, "[{}] {sign} warp_group_mma_{}", list(&mma.sums), mma.unit)?;
-                mma.steps
-                    .iter()
-                    .try_for_each(|step| write!(f, " ([{}], {})", list(&step.a), step.b))
+                mma.steps.iter().try_for_each(|step| match &step.a {
+                    WarpGroupLeft::Registers(a) => write!(f, " ([{}], {})", list(a), step.b),
+                    WarpGroupLeft::Local(a) => write!(f, " ({a}, {})", step.b),
+                })
+            }
+            Self::TensorCopy(copy) => {
+                let axis = |&TensorAxis { extent, stride, start, length }| {
+                    format!("{length} from {start} of {extent} stride {stride}")
+                };
+                write!(f, "async {} = {}[{}]", copy.to, copy.from, list(copy.axes.iter().map(axis)))
+            }
+            Self::Pipeline(pipeline) => {
+                let Pipeline { turns, turn, stage, stages, .. } = &**pipeline;
+                write!(f, "pipeline {turn} in 0..{turns}, stage {stage} of {stages}")
             }
             Self::WarpGroupMmaWait(pending) => write!(f, "warp_group_mma_wait {pending}"),
             Self::Panel(panel) => {
@@ -165,6 +177,12 @@ fn write_block(kernel: &Kernel, block: &[Stmt], indent: usize, f: &mut Formatter
                 write_block(kernel, test, indent + 2, f)?;
                 writeln!(f, "{pad}{stmt}")?;
                 write_block(kernel, body, indent + 2, f)?;
+            }
+            Stmt::Pipeline(pipeline) => {
+                writeln!(f, "{pad}{stmt}")?;
+                write_block(kernel, &pipeline.fill, indent + 2, f)?;
+                writeln!(f, "{pad}then")?;
+                write_block(kernel, &pipeline.consume, indent + 2, f)?;
             }
             _ => writeln!(f, "{pad}{stmt}")?,
         }

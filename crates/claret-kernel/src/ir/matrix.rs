@@ -60,10 +60,30 @@ pub struct WarpGroupMma {
 /// The operands of one product of a [`WarpGroupMma`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WarpGroupStep {
-    /// The work-item's registers of `A`.
-    pub a: Vec<ValueId>,
+    /// Its `A`.
+    pub a: WarpGroupLeft,
     /// Row 0 of `B`, at the step's first `k`.
     pub b: Address,
+}
+
+/// Where a warp-group product finds its `A`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum WarpGroupLeft {
+    /// In these registers of each work-item.
+    Registers(Vec<ValueId>),
+    /// In local memory, laid out as `B` is: the first sub-group's row 0, at the step's first `k`.
+    Local(Address),
+}
+
+impl WarpGroupStep {
+    pub(super) fn operands_mut(&mut self) -> Vec<&mut ValueId> {
+        let mut operands = match &mut self.a {
+            WarpGroupLeft::Registers(registers) => registers.iter_mut().collect(),
+            WarpGroupLeft::Local(matrix) => vec![&mut matrix.index],
+        };
+        operands.push(&mut self.b.index);
+        operands
+    }
 }
 
 impl WarpGroupMma {

@@ -9,6 +9,7 @@ mod blocks;
 pub(crate) mod builder;
 mod display;
 mod matrix;
+mod pipeline;
 pub(crate) mod storage;
 pub(crate) mod summation;
 pub mod text;
@@ -18,8 +19,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::blocks::{Bias, BitPlace, Blocks};
 pub use self::matrix::{
-    LOAD_MATRIX_LANES, Matrix, Mma, Orientation, Panel, PanelColumns, WarpGroupMma, WarpGroupStep,
+    LOAD_MATRIX_LANES, Matrix, Mma, Orientation, Panel, PanelColumns, WarpGroupLeft, WarpGroupMma,
+    WarpGroupStep,
 };
+pub use self::pipeline::{Pipeline, TensorAxis, TensorCopy};
 use crate::{BinaryOp, DType, MatrixUnit, Scalar, Type, UnaryOp};
 
 macro_rules! handle {
@@ -405,6 +408,10 @@ pub enum Stmt {
     /// are unfinished. Until one is, only others may touch its accumulators, and nothing may
     /// write the local memory that it reads.
     WarpGroupMmaWait(u32),
+    /// A loop that copies slices into local memory and multiplies them.
+    Pipeline(Box<Pipeline>),
+    /// Starts copying part of a tensor into a pipeline's stage.
+    TensorCopy(Box<TensorCopy>),
     /// One work-item multiplies matrices in memory: `c = a·b`, or `c += a·b` if `accumulate`.
     Panel(Box<Panel>),
     /// Calls a function in OpenCL C. It is its kernel's only statement.
@@ -428,8 +435,14 @@ impl Stmt {
             Self::LoadMatrix { row, .. } => vec![&mut row.index],
             Self::Mma(mma) => mma.a.iter_mut().chain(&mut mma.b).chain(&mut mma.c).collect(),
             Self::WarpGroupMma(mma) => {
-                let steps = mma.steps.iter_mut();
-                steps.flat_map(|step| step.a.iter_mut().chain([&mut step.b.index])).collect()
+                mma.steps.iter_mut().flat_map(WarpGroupStep::operands_mut).collect()
+            }
+            Self::Pipeline(pipeline) => vec![&mut pipeline.turns],
+            Self::TensorCopy(copy) => {
+                let TensorCopy { to, axes, .. } = &mut **copy;
+                let axes =
+                    axes.iter_mut().map(|it| [&mut it.extent, &mut it.stride, &mut it.start]);
+                axes.flatten().chain([&mut to.index]).collect()
             }
             Self::WarpGroupMmaWait(_) | Self::Text(_) => vec![],
             Self::Panel(panel) => {
@@ -451,6 +464,7 @@ impl Stmt {
         match self {
             Self::If { condition, .. } | Self::While { condition, .. } => vec![*condition],
             Self::For { start, end, step, .. } => vec![*start, *end, *step],
+            Self::Pipeline(pipeline) => vec![pipeline.turns],
             _ => self.clone().operands_mut().into_iter().map(|value| *value).collect(),
         }
     }
@@ -480,6 +494,7 @@ impl Stmt {
     /// The blocks nested directly in the statement.
     pub fn blocks(&self) -> Vec<&Block> {
         match self {
+            Self::Pipeline(pipeline) => vec![&pipeline.fill, &pipeline.consume],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
             Self::For { body, .. } => vec![body],
             Self::While { test, body, .. } => vec![test, body],
@@ -490,6 +505,7 @@ impl Stmt {
     /// The blocks nested directly in the statement.
     pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
         match self {
+            Self::Pipeline(pipeline) => vec![&mut pipeline.fill, &mut pipeline.consume],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
             Self::For { body, .. } => vec![body],
             Self::While { test, body, .. } => vec![test, body],

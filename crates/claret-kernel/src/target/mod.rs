@@ -178,6 +178,8 @@ pub struct Target {
     pub persistent_items: Option<u32>,
     /// Whether `Stmt::WarpGroupMma` is an instruction, for each unit that has that form.
     pub warp_group_mma: bool,
+    /// Whether some work-items can fill a `Stmt::Pipeline`'s stages while others multiply.
+    pub warp_specialization: bool,
     /// The native matrix microkernel, if there is one.
     pub panel: Option<PanelShape>,
     /// Whether that microkernel also multiplies bytes.
@@ -303,6 +305,7 @@ impl Target {
             paired_halves: false,
             persistent_items: None,
             warp_group_mma: false,
+            warp_specialization: false,
             panel: None,
             byte_panels: false,
             byte_panel_columns: None,
@@ -336,6 +339,7 @@ impl Target {
             paired_halves: true,
             persistent_items: Some(256),
             warp_group_mma: true,
+            warp_specialization: true,
             ..Self::plain_gpu()
         }
     }

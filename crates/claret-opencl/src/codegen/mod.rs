@@ -2,15 +2,16 @@
 
 pub(crate) mod c;
 pub(crate) mod dialect;
-pub(crate) mod member;
+pub(crate) mod function;
 pub(crate) mod ptx;
+pub(crate) mod script;
 
 use claret_kernel::{Kernel, Target};
 use itertools::Itertools;
 
 use self::dialect::Dialect;
-use self::member::Signature;
-use crate::{Error, Member, Result};
+use self::function::Signature;
+use crate::{Error, Function, Member, Result};
 
 /// The language of a [`Listing`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub struct Listing {
     pub syntax: Syntax,
     /// The kernel, or the members of a persistent kernel, as they were legalised.
     pub kernels: Vec<Kernel>,
+    /// The work-items that each group is launched with.
+    pub group_size: [u32; 3],
     pub(crate) signature: Signature,
     /// The program.
     pub text: String,
@@ -36,22 +39,23 @@ impl Listing {
     /// Prints one kernel, or several as a persistent kernel: as PTX where `dialect` allows, and
     /// otherwise as OpenCL C. They must be [valid](claret_kernel::verify) for `target`.
     pub fn new(kernels: &[&Kernel], target: &Target, dialect: Dialect) -> Result<Self> {
-        Self::of_members(&Member::in_turn(kernels), target, dialect)
+        Self::of_function(&Function::in_turn(kernels), target, dialect)
     }
 
-    /// As [`Self::new`], for members that need not each wait for the one before.
-    pub fn of_members(members: &[Member<'_>], target: &Target, dialect: Dialect) -> Result<Self> {
-        if let Some(listing) = ptx::print(members, target, dialect) {
+    /// As [`Self::new`], for any function.
+    pub fn of_function(function: &Function<'_>, target: &Target, dialect: Dialect) -> Result<Self> {
+        if let Some(listing) = ptx::print(function, target, dialect) {
             return Ok(listing);
         }
-        let [Member { kernel, .. }] = members else {
+        let ([Member { kernel, .. }], None) = (&function.members[..], function.room) else {
             return Err(Error::Misuse("the kernels cannot form a persistent kernel".into()));
         };
+        let group_size = kernel.group_size;
         if let Some(call) = kernel.text() {
             let kernels = vec![Kernel::clone(kernel)];
             let text = call.text.source.clone();
-            let signature = Signature::of(members);
-            return Ok(Self { syntax: Syntax::OpenClC, kernels, signature, text });
+            let signature = Signature::of_kernel(kernel);
+            return Ok(Self { syntax: Syntax::OpenClC, kernels, group_size, signature, text });
         }
         if !c::is_printable(kernel) {
             return Err(Error::Misuse(format!(
@@ -61,8 +65,8 @@ impl Listing {
         }
         let legal = c::legal(kernel, target);
         let text = c::print(&[&legal], dialect);
-        let signature = Signature::of(&Member::in_turn(&[&legal]));
-        Ok(Self { syntax: Syntax::OpenClC, kernels: vec![legal], signature, text })
+        let signature = Signature::of_kernel(&legal);
+        Ok(Self { syntax: Syntax::OpenClC, kernels: vec![legal], group_size, signature, text })
     }
 
     /// What tells it from other listings.

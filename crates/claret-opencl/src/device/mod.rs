@@ -294,6 +294,7 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
         target.paired_halves = true;
         target.persistent_items = Some(crate::codegen::ptx::WORKER_ITEMS);
         target.warp_group_mma = capability == 90;
+        target.warp_specialization = capability == 90;
     }
     // The reported 48 KiB binds only `local` arguments. A probe checks these.
     target.local_memory = match capability {

@@ -99,7 +99,7 @@ impl Buffer {
         // SAFETY: the buffer is live.
         named("clRetainMemObject", context.call(|_| unsafe { retain_mem_object(raw) }))?;
         let handle = context.adopt(raw, release_mem_object).into();
-        Ok(Self { handle, size, is_writable, image: None })
+        Ok(Self { handle, size, parent: None, is_writable, image: None })
     }
 
     /// The `cl_mem`, which lives as long as the buffer does.

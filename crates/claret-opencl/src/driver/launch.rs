@@ -59,6 +59,15 @@ impl Launch {
         }
     }
 
+    /// Gives the function a buffer that started as [`Context::workspace`](crate::Context::workspace),
+    /// if it takes one.
+    pub fn set_workspace(&mut self, workspace: &Buffer) -> Result<()> {
+        if !self.program.0.has_workspace {
+            return Ok(());
+        }
+        self.set_buffer(self.memory.len() - 1, workspace)
+    }
+
     /// Sets the argument at `position` among the kernel's scalars.
     pub fn set_param(&mut self, position: usize, value: Scalar) -> Result<()> {
         let dtype = value.dtype();

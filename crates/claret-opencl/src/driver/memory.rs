@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cl3::error_codes::DLOPEN_FUNCTION_NOT_AVAILABLE;
 use cl3::ext::{
-    CL_FLOAT, CL_HALF_FLOAT, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE,
-    CL_MEM_USE_HOST_PTR, CL_RGBA, cl_image_format,
+    CL_BUFFER_CREATE_TYPE_REGION, CL_FLOAT, CL_HALF_FLOAT, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_ONLY,
+    CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, CL_RGBA, cl_buffer_region, cl_image_format,
 };
-use cl3::memory::{create_buffer, release_mem_object};
+use cl3::memory::{create_buffer, create_sub_buffer, release_mem_object};
 use claret_kernel::DType;
 
 use super::{Handle, RawContext, loader};
@@ -25,6 +25,8 @@ pub struct Buffer {
     pub(super) is_writable: bool,
     /// The width and height, if it is an image.
     pub(super) image: Option<[usize; 2]>,
+    /// The buffer that it is a part of, and where in that.
+    pub(super) parent: Option<(Arc<Buffer>, usize)>,
 }
 
 impl RawContext {
@@ -39,6 +41,39 @@ impl RawContext {
 }
 
 impl Buffer {
+    /// What every device's alignment of a buffer's start divides, in bytes.
+    pub const PART_ALIGNMENT: usize = 4096;
+
+    pub(crate) fn part(
+        context: &RawContext,
+        whole: &Self,
+        offset: usize,
+        size: usize,
+    ) -> Result<Self> {
+        let region = cl_buffer_region { origin: offset, size: size.max(1) };
+        let info = ptr::from_ref(&region).cast();
+        // SAFETY: the information is of the kind that is named, and the driver checks the range.
+        let made = (whole.handle)
+            .call(|raw| unsafe { create_sub_buffer(raw, 0, CL_BUFFER_CREATE_TYPE_REGION, info) });
+        let handle = Arc::new(context.adopt_memory("clCreateSubBuffer", made)?);
+        Ok(Self { handle, size, parent: Some((whole.clone().into(), offset)), ..whole.clone() })
+    }
+
+    /// The buffer that it is a part of, or else itself.
+    pub fn whole(&self) -> &Self {
+        self.parent.as_ref().map_or(self, |(whole, _)| whole)
+    }
+
+    /// Where it starts in [that](Self::whole).
+    pub fn offset(&self) -> usize {
+        self.parent.as_ref().map_or(0, |&(_, offset)| offset)
+    }
+
+    /// A number that only its clones have, for as long as it lives.
+    pub fn identity(&self) -> usize {
+        self.handle.raw.addr()
+    }
+
     pub(crate) fn new(context: &RawContext, size: usize) -> Result<Self> {
         Self::with_flags(context, size, CL_MEM_READ_WRITE)
     }
@@ -59,7 +94,13 @@ impl Buffer {
         // SAFETY: nothing writes such a buffer, and the bytes live until the driver is done with it.
         let made = context.handle.call(|raw| unsafe { create_buffer(raw, flags, size, start) });
         let handle = context.adopt_memory("clCreateBuffer", made)?;
-        Ok(Self { handle: Arc::new(handle.over(bytes)), image: None, size, is_writable: false })
+        Ok(Self {
+            handle: Arc::new(handle.over(bytes)),
+            image: None,
+            size,
+            is_writable: false,
+            parent: None,
+        })
     }
 
     pub(crate) fn image(context: &RawContext, dtype: DType, size: [usize; 2]) -> Result<Self> {
@@ -81,7 +122,13 @@ impl Buffer {
         let handle =
             context.adopt_memory("clCreateImage2D", made.filter(|_| code == 0).ok_or(code))?;
         let bytes = width * height * 4 * dtype.size();
-        Ok(Self { handle: Arc::new(handle), image: Some(size), size: bytes, is_writable: true })
+        Ok(Self {
+            handle: Arc::new(handle),
+            image: Some(size),
+            size: bytes,
+            is_writable: true,
+            parent: None,
+        })
     }
 
     /// Whether it is an image, which is read and written only as a whole.
@@ -103,7 +150,7 @@ impl Buffer {
             .handle
             .call(|raw| unsafe { create_buffer(raw, flags, size.max(1), ptr::null_mut()) });
         let handle = context.adopt_memory("clCreateBuffer", made)?;
-        Ok(Self { handle: Arc::new(handle), image: None, size, is_writable: true })
+        Ok(Self { handle: Arc::new(handle), image: None, size, is_writable: true, parent: None })
     }
 
     /// The bytes that were asked for.

@@ -17,8 +17,7 @@ use claret_kernel::ir::Space;
 use super::platform::text;
 use super::text::Layout;
 use super::{DeviceId, Handle, Launch, RawContext, named};
-use crate::codegen::member::Signature;
-use crate::codegen::ptx::WORKER_ITEMS;
+use crate::codegen::function::Signature;
 use crate::{Error, Listing, Result};
 
 /// A built `cl_program`, which may hold several kernels.
@@ -84,16 +83,13 @@ impl Module {
     /// The function that was printed for one legal kernel, or for a persistent kernel of several.
     pub(crate) fn program(&self, listing: &Listing) -> Result<Program> {
         let kernels = &listing.kernels;
-        let Signature { spaces, params } = listing.signature.clone();
+        let Signature { spaces, has_workspace, params } = listing.signature.clone();
         let function = Function {
             module: self.clone(),
             name: CString::new(listing.entry()).expect("an identifier has no NUL"),
-            group_size: if kernels.len() > 1 {
-                [WORKER_ITEMS, 1, 1]
-            } else {
-                kernels[0].group_size
-            },
+            group_size: listing.group_size,
             spaces,
+            has_workspace,
             params,
             layout: Layout::of(&kernels[0]),
         };
@@ -103,7 +99,8 @@ impl Module {
             get_kernel_work_group_info(kernel, self.device.raw(), CL_KERNEL_WORK_GROUP_SIZE)
         });
         let limit = usize::from(named("clGetKernelWorkGroupInfo", limit)?) as u64;
-        if needed > limit {
+        // PTX is assembled for its group's size, whatever the driver says of it.
+        if needed > limit && listing.syntax != crate::Syntax::Ptx {
             return Err(Error::GroupTooLarge { kernel: kernels[0].name.clone(), needed, limit });
         }
         Ok(program)
@@ -121,6 +118,8 @@ pub(super) struct Function {
     pub(super) group_size: [u32; 3],
     /// The space of each buffer argument.
     pub(super) spaces: Vec<Space>,
+    /// Whether the last of those is a workspace.
+    pub(super) has_workspace: bool,
     pub(super) params: Vec<DType>,
     /// Only a kernel that a user wrote in OpenCL C has one.
     pub(super) layout: Option<Layout>,

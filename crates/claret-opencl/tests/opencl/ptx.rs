@@ -4,10 +4,10 @@
 use std::cell::Cell;
 
 use claret_host::{Buffer, Host, Launch};
-use claret_kernel::DType::{self, F32, I32, U32};
+use claret_kernel::DType::{self, F32, I32, U32, U64};
 use claret_kernel::ir::Space;
 use claret_kernel::{Builder, Kernel, Scalar, Target, UnaryOp, in_images};
-use claret_opencl::{Capabilities, Context, Listing, Profile, Syntax};
+use claret_opencl::{Capabilities, Context, Function, Listing, Profile, Script, Syntax};
 use claret_testing::assert_assembles;
 use claret_testing::conformance::*;
 
@@ -111,19 +111,25 @@ fn check_persistent_kernel(context: &Context, members: &[&Kernel]) {
     let queue = context.queue().unwrap();
     let mut expected = Vec::from_iter(0..LEN);
     let bytes = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
-    let [a, b, counter] = [LEN, LEN, 1].map(|len| context.buffer(4 * len as usize).unwrap());
-    queue.write(&a, 0, &bytes(&expected)).unwrap();
-    queue.write(&counter, 0, &[0; 4]).unwrap();
-    let in_turn = claret_opencl::Member::in_turn(members);
-    let mut launch = context.build_merged(&[&in_turn], &|_, _| ()).unwrap()[0].launch().unwrap();
+    let filled = |bytes: &[u8]| {
+        let buffer = context.buffer(bytes.len()).unwrap();
+        queue.write(&buffer, 0, bytes).unwrap();
+        buffer
+    };
+    let [a, b] = [(); 2].map(|()| filled(&bytes(&expected)));
+    let table = filled(&Script::in_turn(members).table());
+    let workspace = filled(&context.workspace());
+    let programs = context.build_functions(&[Function::in_turn(members)], &|_, _| ()).unwrap();
+    let mut launch = programs[0].launch().unwrap();
     for (at, kernel) in members.iter().enumerate() {
         launch.set_buffer(2 * at, [&a, &b][at % 2]).unwrap();
         launch.set_buffer(2 * at + 1, [&b, &a][at % 2]).unwrap();
-        launch.set_param(at, Scalar::int(I32, at as i64)).unwrap();
-        let groups = Scalar::int(U32, (LEN / kernel.group_size[0]).into());
+        launch.set_param(at, Scalar::int(U64, at as i64)).unwrap();
+        let groups = Scalar::int(U64, (LEN / kernel.group_size[0]).into());
         launch.set_param(members.len() + at, groups).unwrap();
     }
-    launch.set_buffer(2 * members.len(), &counter).unwrap();
+    launch.set_buffer(2 * members.len(), &table).unwrap();
+    launch.set_workspace(&workspace).unwrap();
     // More workers than fit the device at once, and fewer than it has cores.
     for workers in [context.target().compute_units, 3000, 7].into_iter().cycle().take(300) {
         crate::launch_on(&queue, &launch, [workers, 1, 1]);
@@ -146,8 +152,7 @@ fn each_member_of_a_persistent_kernel_sees_all_that_the_one_before_wrote() {
     for profile in ["nvidia-h100", "nvidia-rtx3090"] {
         assert_has_ptx(profile, &members);
     }
-    let Some(context) = contexts().iter().find(|it| it.persistent_capacity(members[0]).is_some())
-    else {
+    let Some(context) = contexts().iter().find(|it| it.membership(members[0]).is_some()) else {
         return eprintln!("skipped in part: no device runs persistent kernels");
     };
     std::thread::scope(|scope| {

@@ -20,7 +20,7 @@ use crate::module::Param;
 use crate::task::{Operand, Task};
 
 pub(crate) use lanes::{Lanes, Mask};
-pub(crate) use values::Evaluator;
+pub(crate) use values::{Evaluator, Verbatim, Writes, plain_loads};
 
 /// How a kernel adds the terms of its long sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +90,11 @@ impl<'k> Emitter<'k> {
         self.buffers[tensor.index()]
     }
 
+    /// Whether positions are computed in 32 bits.
+    pub fn has_narrow_positions(&self) -> bool {
+        self.index_type == DType::I32
+    }
+
     /// A variable that stands for `value`, which is in `0..extent`.
     pub fn bind(&self, value: Value<'k>, extent: impl Into<Index>) -> Index {
         let mut locals = self.locals.borrow_mut();
@@ -118,8 +123,13 @@ impl<'k> Emitter<'k> {
 
     /// The work-group's coordinates in a grid of `shape`.
     pub fn group<const N: usize>(&self, shape: &[Index; N]) -> [Index; N] {
-        let group = self.bind(self.k.group_id(0), shape.iter().product::<Index>());
-        let coords = claret_kernel::index::unflatten(&group, shape);
+        self.coordinates(self.k.group_id(0), shape)
+    }
+
+    /// The coordinates of position `number` in a grid of `shape`.
+    pub fn coordinates<const N: usize>(&self, number: Value<'k>, shape: &[Index; N]) -> [Index; N] {
+        let number = self.bind(number, shape.iter().product::<Index>());
+        let coords = claret_kernel::index::unflatten(&number, shape);
         coords.try_into().expect("one coordinate for each extent")
     }
 
@@ -160,7 +170,7 @@ impl<'k> Emitter<'k> {
     }
 
     /// A variable for the `counter` of a loop over `0..count`.
-    fn counter(&self, counter: Value<'k>, count: &Index) -> Index {
+    pub fn counter(&self, counter: Value<'k>, count: &Index) -> Index {
         // A count that varies between groups says less to the algebra than its largest value.
         let most = i32::try_from(count.range().high).ok().filter(|_| !count.is_uniform());
         self.bind(counter, most.map_or(count.clone(), Index::from))

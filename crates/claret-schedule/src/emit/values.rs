@@ -30,7 +30,7 @@ impl Writes<'_, '_> {
 }
 
 /// The very bytes of a tensor, with zeros around them.
-pub(crate) struct Copy<'k> {
+pub(crate) struct Verbatim<'k> {
     pub buffer: Buffer<'k>,
     pub at: Index,
     /// Where the tensor is read.
@@ -46,11 +46,14 @@ pub(crate) struct Evaluator<'e, 'k> {
     /// The anchor's results so far.
     pub results: Vec<Value<'k>>,
     known: FxHashMap<(Expr, Mask), Value<'k>>,
+    /// What has been preloaded, as it is stored. Converting it would wait for it.
+    loaded: FxHashMap<(Expr, Mask), Value<'k>>,
 }
 
 impl<'e, 'k> Evaluator<'e, 'k> {
     pub fn new(e: &'e Emitter<'k>, lanes: Lanes, results: &[Value<'k>]) -> Self {
-        Self { e, lanes, results: results.to_vec(), known: FxHashMap::default() }
+        let results = results.to_vec();
+        Self { e, lanes, results, known: FxHashMap::default(), loaded: FxHashMap::default() }
     }
 
     /// The value of `expr`, a scalar if it is the same in every lane. Where `mask` is false it
@@ -68,6 +71,7 @@ impl<'e, 'k> Evaluator<'e, 'k> {
             Kind::Index(index) if !self.varies(expr) => e.index(index).cast(dtype),
             Kind::Index(index) => e.lane_indices(lanes, index).cast(dtype),
             Kind::Result(number) => self.results[*number],
+            Kind::Load(..) if let Some(loaded) = self.loaded.get(&key) => loaded.cast(dtype),
             Kind::Load(tensor, coords) => self.load(*tensor, coords, mask).cast(dtype),
             Kind::Gather(..) if !self.one_index(expr, mask) => self.lane_by_lane(expr, mask),
             Kind::Gather(tensor, coords, origin) => {
@@ -151,13 +155,14 @@ impl<'e, 'k> Evaluator<'e, 'k> {
         point: &Point,
         mask: &Mask,
     ) {
-        let parts = Expr::parts_of(exprs);
-        let guards = parts.iter().filter(|part| matches!(part.kind(), Kind::Guard(..)));
-        let guarded = Expr::parts_of(guards.copied());
-        for part in
-            parts.iter().filter(|it| matches!(it.kind(), Kind::Load(..)) && !guarded.contains(it))
-        {
-            self.value(&point.expr(part), mask);
+        for load in plain_loads(exprs) {
+            let load = point.expr(load);
+            // An address that is only known here may turn out to hold a constant.
+            let Kind::Load(tensor, coords) = load.kind() else { continue };
+            let key = (load.clone(), mask.clone());
+            if !self.known.contains_key(&key) && !self.loaded.contains_key(&key) {
+                self.loaded.insert(key, self.load(*tensor, coords, mask));
+            }
         }
     }
 
@@ -250,6 +255,15 @@ impl Emitter<'_> {
     }
 }
 
+/// The loads in `exprs` that no guard is around.
+pub(crate) fn plain_loads<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<&'a Expr> {
+    let mut parts = Expr::parts_of(exprs);
+    let guards = parts.iter().filter(|part| matches!(part.kind(), Kind::Guard(..)));
+    let guarded = Expr::parts_of(guards.copied());
+    parts.retain(|part| matches!(part.kind(), Kind::Load(..)) && !guarded.contains(part));
+    parts
+}
+
 /// Whether `expr` is one load with zeros around it, which a masked load gives by itself.
 fn is_padded_load(expr: &Expr) -> bool {
     match expr.kind() {
@@ -264,7 +278,7 @@ fn is_padded_load(expr: &Expr) -> bool {
 
 impl<'k> Emitter<'k> {
     /// `expr` as a `dtype`, if that needs no arithmetic.
-    pub fn as_copy(&self, expr: &Expr, mask: &Mask, dtype: DType) -> Option<Copy<'k>> {
+    pub fn as_copy(&self, expr: &Expr, mask: &Mask, dtype: DType) -> Option<Verbatim<'k>> {
         match expr.kind() {
             _ if !is_padded_load(expr) || ![dtype, DType::F32].contains(&expr.dtype()) => None,
             Kind::Guard(conditions, then, _) => {
@@ -275,7 +289,7 @@ impl<'k> Emitter<'k> {
             }
             Kind::Load(tensor, coords) => {
                 let operand = &self.task.operands[tensor.index()];
-                (operand.dtype == dtype).then(|| Copy {
+                (operand.dtype == dtype).then(|| Verbatim {
                     buffer: self.buffer(*tensor),
                     at: operand.address(coords),
                     mask: mask.clone(),

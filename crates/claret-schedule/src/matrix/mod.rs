@@ -8,6 +8,7 @@ pub(crate) mod decode;
 pub(crate) mod fragments;
 pub(crate) mod panels;
 mod short_runs;
+pub(crate) mod tensor_view;
 pub(crate) mod tile;
 mod transpose;
 pub(crate) mod warp_group;

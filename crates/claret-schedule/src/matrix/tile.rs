@@ -1,8 +1,8 @@
 //! A matrix in a buffer, with its rows padded or swizzled against bank conflicts.
 
-use claret_kernel::{Buffer, DType, Index, Place};
+use claret_kernel::{Buffer, DType, Index, MatrixUnit, Place};
 
-use crate::emit::Emitter;
+use crate::emit::{Emitter, Lanes};
 use crate::task::atom::{Atom, LINE_BYTES, VECTOR_BYTES};
 
 /// A row-major matrix in a buffer.
@@ -12,6 +12,32 @@ pub(crate) struct Tile<'k> {
     pub start: Index,
     pub stride: Index,
     swizzle: Option<Swizzle>,
+    /// See [`Self::with_rows_dealt`].
+    dealt: Option<Deal>,
+}
+
+/// An order of rows, in which each of so many `holders` has a `run` of neighbours at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct Deal {
+    pub holders: u32,
+    pub run: u32,
+    /// The neighbours that each holder has in all.
+    pub hand: u32,
+}
+
+impl Deal {
+    /// The rows that change places with each other.
+    pub fn rows(self) -> u32 {
+        self.holders * self.hand
+    }
+
+    fn place_of(self, row: &Index) -> Index {
+        let Self { holders, run, hand } = self;
+        let (rest, within_run) = row.div_mod(&run.into());
+        let (rest, round) = rest.div_mod(&(hand / run).into());
+        let (deal, holder) = rest.div_mod(&holders.into());
+        deal * self.rows() + (round * holders + holder) * run + within_run
+    }
 }
 
 /// The layout that [`WarpGroupMma`](claret_kernel::ir::WarpGroupMma) wants of its `B`: blocks of
@@ -25,7 +51,7 @@ struct Swizzle {
 
 impl<'k> Tile<'k> {
     pub fn new(buffer: Buffer<'k>, start: impl Into<Index>, stride: impl Into<Index>) -> Self {
-        Self { buffer, start: start.into(), stride: stride.into(), swizzle: None }
+        Self { buffer, start: start.into(), stride: stride.into(), swizzle: None, dealt: None }
     }
 
     /// A tile of `atom`'s operands, with [`Atom::copied_stride`].
@@ -49,6 +75,18 @@ impl<'k> Tile<'k> {
         Self::new(e.k.local(dtype, rows * stride), 0, stride)
     }
 
+    /// The same tile of a `unit`'s `B`, with its rows in the order that gives each work-item its sums
+    /// for so many neighbouring ones as a vector has `lanes`.
+    pub fn with_rows_dealt(&self, unit: MatrixUnit, lanes: Lanes) -> Self {
+        let run = unit.c.run();
+        let dealt = Some(Deal { holders: unit.columns() / run, run, hand: lanes.0 });
+        Self { dealt, ..self.clone() }
+    }
+
+    pub fn deal(&self) -> Option<Deal> {
+        self.dealt
+    }
+
     /// The elements in one of a GPU's vectors.
     pub fn vector_length(&self) -> u32 {
         VECTOR_BYTES / self.buffer.dtype().size() as u32
@@ -57,6 +95,7 @@ impl<'k> Tile<'k> {
     /// The position of an element in the buffer.
     pub fn at(&self, row: impl Into<Index>, column: impl Into<Index>) -> Index {
         let row = row.into();
+        let row = self.dealt.map_or(row.clone(), |deal| deal.place_of(&row));
         let column = column.into();
         let Some(Swizzle { first_column, block }) = &self.swizzle else {
             return &self.start + &self.stride * row + column;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use claret_kernel::ir::{Stmt, WarpGroupMma, WarpGroupStep};
+use claret_kernel::ir::{Stmt, WarpGroupLeft, WarpGroupMma, WarpGroupStep};
 use claret_kernel::{DType, MatrixUnit, Value, Variable};
 use itertools::{Itertools, iproduct};
 
@@ -94,7 +94,9 @@ impl<'e, 'k> Accumulators<'e, 'k> {
                 let first_term =
                     self.first_term(number / per_step) + number % per_step * unit.depth();
                 WarpGroupStep {
-                    a: a.get(a_part, 0, unit.a_registers()).iter().map(Value::id).collect(),
+                    a: WarpGroupLeft::Registers(
+                        a.get(a_part, 0, unit.a_registers()).iter().map(Value::id).collect(),
+                    ),
                     b: tile.place(e, 0, first_term, 1).address(),
                 }
             };
@@ -107,7 +109,33 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         Pending { e, partials }
     }
 
-    /// Waits for all but the latest call of [`Self::start_warp_group`], whose form is whole.
+    /// Starts adding `a·bᵀ` over a slice of this `depth`, with both read where they are staged. The
+    /// unit must take them as they are.
+    pub fn start_staged(&self, a: &Tile<'k>, b: &Tile<'k>, depth: u32) -> Pending<'e, 'k> {
+        let e = self.e;
+        let unit = self.atom.unit().expect("the atom is a unit");
+        let rows = WarpGroupMma::LANES / unit.lanes() * unit.rows();
+        let per_step = self.instructions_per_step(unit);
+        let instructions = depth / self.split.teams.depth / unit.depth();
+        for (repeat, row) in (0..).zip(self.sums.chunks(self.split.atoms.across as usize)) {
+            let first_row = self.first_row(repeat) / rows * rows;
+            let step = |number: u32| {
+                let first_term =
+                    self.first_term(number / per_step) + number % per_step * unit.depth();
+                WarpGroupStep {
+                    a: WarpGroupLeft::Local(a.place(e, &first_row, &first_term, 1).address()),
+                    b: b.place(e, 0, first_term, 1).address(),
+                }
+            };
+            let sums = row.iter().flatten().map(|sum| sum.id()).collect();
+            let steps = (0..instructions).map(step).collect();
+            let mma = WarpGroupMma { unit, sums, steps, accumulate: true };
+            e.k.push(Stmt::WarpGroupMma(mma.into()));
+        }
+        Pending { e, partials: Vec::new() }
+    }
+
+    /// Waits for all but the latest products that were started, whose form is whole.
     pub fn await_earlier(&self, _latest: Pending<'_, 'k>) {
         self.e.k.push(Stmt::WarpGroupMmaWait(self.split.atoms.down));
     }

@@ -5,7 +5,7 @@ use claret_graph::Expr;
 use claret_kernel::{DType, Index, Position, Value};
 
 use super::tile::Tile;
-use crate::emit::{Emitter, Evaluator, Lanes, Mask};
+use crate::emit::{Emitter, Evaluator, Lanes, Mask, Verbatim};
 
 /// The part of one of a matrix's two axes that a window covers.
 #[derive(Clone)]
@@ -159,6 +159,11 @@ impl<'a> Window<'a> {
 
     /// The window as a tile of the tensor that it reads, if it is laid out as one of `dtype`.
     pub fn in_place<'k>(&self, e: &Emitter<'k>, dtype: DType) -> Option<Tile<'k>> {
+        Some(self.matrix(e, dtype)?.from(&self.rows.origin, &self.columns.origin))
+    }
+
+    /// The same for its whole matrix.
+    pub fn matrix<'k>(&self, e: &Emitter<'k>, dtype: DType) -> Option<Tile<'k>> {
         let row = e.any(&self.rows.extent);
         let column = e.any(&self.columns.extent);
         let element = (self.element)(&row, &column);
@@ -172,15 +177,20 @@ impl<'a> Window<'a> {
         let tile = Tile::new(copy.buffer, start_of_row(0), &stride);
         let is_plain =
             copy.mask == Mask::default() && stride.is_uniform() && tile.at(row, column) == copy.at;
-        is_plain.then(|| tile.from(&self.rows.origin, &self.columns.origin))
+        is_plain.then_some(tile)
     }
 
     /// The chunks that this work-item stages into `tile`.
     pub fn share(&self, e: &Emitter<'_>, tile: &Tile<'_>) -> Share {
+        self.share_among(e, tile, e.threads)
+    }
+
+    /// The same, if it is among the first so many `items` of its group, and only those stage any.
+    fn share_among(&self, e: &Emitter<'_>, tile: &Tile<'_>, items: u32) -> Share {
         let chunking = self.chunking(e, tile.vector_length());
         let total = self.total(chunking);
-        let chunk = |first| self.chunk(chunking, &e.thread + first);
-        let chunks = (0..total).step_by(e.threads as usize).map(chunk).collect();
+        let chunk = |first| self.chunk(chunking, &e.thread % items + first);
+        let chunks = (0..total).step_by(items as usize).map(chunk).collect();
         Share { lanes: chunking.lanes, total, chunks }
     }
 
@@ -207,57 +217,83 @@ impl<'a> Window<'a> {
         e.repeat_rolled((total as u32).div_ceil(e.threads), |turn| {
             let chunks = vec![self.chunk(chunking, turn * e.threads + &e.thread)];
             let share = Share { lanes: chunking.lanes, total, chunks };
-            self.fetch_unless(e, tile, &share, |_, _, _| false).write(e);
+            self.fetch_unless(e, tile, &share, |_, _| false).write(e);
         });
     }
 
     /// Starts the copy, shared among the work-group, with zeros for the overhang. Nothing is written
     /// to the tile until the result is.
     pub fn fetch<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) -> Fetched<'k> {
-        self.fetch_unless(e, tile, &self.share(e, tile), |_, _, _| false)
+        self.fetch_unless(e, tile, &self.share(e, tile), |_, _| false)
     }
 
     /// As [`Self::fetch`], but what can be is written by async copies, which start at once.
     pub fn fetch_async<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) -> Fetched<'k> {
+        self.fetch_async_among(e, tile, e.threads)
+    }
+
+    /// The same, shared among the first so many `items` of the group.
+    pub fn fetch_async_among<'k>(
+        &self,
+        e: &Emitter<'k>,
+        tile: &Tile<'k>,
+        items: u32,
+    ) -> Fetched<'k> {
         let full = tile.vector_length();
-        self.fetch_unless(e, tile, &self.share(e, tile), |share, Chunk { number, position }, to| {
+        self.fetch_unless(e, tile, &self.share_among(e, tile, items), |share, chunk| {
+            let Some(copy) = self.async_copy(e, tile, share.lanes, chunk) else { return false };
             let lanes = share.lanes;
-            let is_whole_vector =
-                |at: &Index| lanes.contiguous(at) && lanes.pick(at, 0).is_multiple_of(full);
-            let (element, inside) = self.at(position);
-            let Some(copy) = e.as_copy(&element, &inside, tile.buffer.dtype()) else {
-                return false;
-            };
-            let can_copy = e.target.async_copy
-                && lanes.0 == full
-                && is_whole_vector(&copy.at)
-                && is_whole_vector(to)
-                && lanes.agree_on(&copy.mask);
-            if can_copy {
-                e.when_below(number, share.total, || {
-                    let from = e.place(copy.buffer, &lanes.pick(&copy.at, 0), full);
-                    let to = e.place(tile.buffer, &lanes.pick(to, 0), full);
-                    from.masked(e.test(lanes, &copy.mask)).copy_async(to);
-                });
-            }
-            can_copy
+            let to = tile.at(&chunk.position.row, &chunk.position.column);
+            e.when_below(&chunk.number, share.total, || {
+                let from = e.place(copy.buffer, &lanes.pick(&copy.at, 0), full);
+                let to = e.place(tile.buffer, &lanes.pick(&to, 0), full);
+                from.masked(e.test(lanes, &copy.mask)).copy_async(to);
+            });
+            true
         })
     }
 
-    /// Reads into registers each chunk that `copy_otherwise`, given its place in the tile, has not.
+    /// Whether [`Self::fetch_async`] needs nothing but async copies.
+    pub fn is_copied<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) -> bool {
+        let share = self.share(e, tile);
+        share.chunks.iter().all(|chunk| self.async_copy(e, tile, share.lanes, chunk).is_some())
+    }
+
+    /// What an async copy reads for a `chunk` of so many `lanes`, if one can move it to `tile`.
+    fn async_copy<'k>(
+        &self,
+        e: &Emitter<'k>,
+        tile: &Tile<'k>,
+        lanes: Lanes,
+        Chunk { position, .. }: &Chunk,
+    ) -> Option<Verbatim<'k>> {
+        let full = tile.vector_length();
+        let is_whole_vector =
+            |at: &Index| lanes.contiguous(at) && lanes.pick(at, 0).is_multiple_of(full);
+        let (element, inside) = self.at(position);
+        e.as_copy(&element, &inside, tile.buffer.dtype()).filter(|copy| {
+            e.target.async_copy
+                && lanes.0 == full
+                && is_whole_vector(&copy.at)
+                && is_whole_vector(&tile.at(&position.row, &position.column))
+                && lanes.agree_on(&copy.mask)
+        })
+    }
+
+    /// Reads into registers each chunk that `copy_otherwise` has not moved.
     fn fetch_unless<'k>(
         &self,
         e: &Emitter<'k>,
         tile: &Tile<'k>,
         share: &Share,
-        copy_otherwise: impl Fn(&Share, &Chunk, &Index) -> bool,
+        copy_otherwise: impl Fn(&Share, &Chunk) -> bool,
     ) -> Fetched<'k> {
         let mut values = Vec::new();
         for chunk in &share.chunks {
-            let to = tile.at(&chunk.position.row, &chunk.position.column);
-            if copy_otherwise(share, chunk, &to) {
+            if copy_otherwise(share, chunk) {
                 continue;
             }
+            let to = tile.at(&chunk.position.row, &chunk.position.column);
             let (element, inside) = self.at(&chunk.position);
             let mask = inside.below(&chunk.number, share.total);
             let mut evaluator = Evaluator::new(e, share.lanes, &[]);

@@ -177,6 +177,11 @@ impl Atom {
         matches!(self, Self::Mma(unit, Form::Whole) if unit.ignored_bits > 0)
     }
 
+    /// Whether it is a unit that takes its operands just as they are staged.
+    pub fn takes_staged(self) -> bool {
+        matches!(self, Self::Mma(_, Form::Whole)) && !self.rounds() && !self.is_encoded()
+    }
+
     /// Whether a work-group is a single work-item, which takes a whole tile.
     pub fn is_single_item(self) -> bool {
         self.panels().is_some()

@@ -83,6 +83,11 @@ impl TransferQueue {
         Ok(Some(staging))
     }
 
+    /// Writes `bytes` at `offset` in `buffer`, and leaves them ready for any queue.
+    pub fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        Ok(self.queue.write(buffer, offset, bytes)?)
+    }
+
     /// Fills `image` with `bytes`, and leaves it ready for any queue.
     pub fn write_image(&self, image: &Buffer, bytes: &[u8]) -> Result<()> {
         Ok(self.queue.write_image(image, bytes)?)

@@ -41,8 +41,13 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     fn queue(&self) -> Result<Self::Queue>;
 
-    /// The fewest calls that run `launches` no slower than one for each does.
-    fn merge(&self, launches: &[Launch]) -> Result<Vec<Call>> {
+    /// The fewest calls that run `launches` no slower than one for each does. Given no `weights`,
+    /// they are only good for building their code.
+    fn merge(
+        &self,
+        launches: &[Launch],
+        _weights: Option<&[Arc<Self::Block>]>,
+    ) -> Result<Vec<Call>> {
         Ok(launches.iter().map(Call::from).collect())
     }
 
@@ -69,7 +74,17 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// Whether [`Self::place`] leaves weights in host memory.
     fn shares_host_memory(&self) -> bool;
 
-    /// Puts a `packed` weight where kernels can read it.
+    /// A block for each of the weights of these `sizes`, if they are allocated together. If not, none.
+    fn reserve(&self, _sizes: &[usize]) -> Result<Vec<Self::Block>> {
+        Ok(Vec::new())
+    }
+
+    /// Writes a `packed` weight into the `block` that was reserved for it.
+    fn fill(&self, _block: &Self::Block, _packed: &[u8]) -> Result<()> {
+        unreachable!("nothing was reserved")
+    }
+
+    /// Puts any other `packed` weight where kernels can read it.
     fn place(
         &self,
         packed: claret_host::Buffer,

@@ -2,36 +2,37 @@
 
 use std::sync::Arc;
 
-use claret_kernel::ir::Space;
-use claret_kernel::{Kernel, Scalar, fingerprint};
-use claret_opencl::{Link, Member, PrefetchArguments};
+use claret_kernel::{Kernel, Scalar};
+use claret_opencl::{Contents, Function, Member, Script};
 use claret_schedule::{Launch, Slot};
-use itertools::{Itertools, izip};
 
-use super::prefetch::Prefetch;
+/// What a persistent kernel's call has beside its members.
+pub struct Persistent {
+    /// For each member, what its buffers hold.
+    pub contents: Vec<Vec<Contents>>,
+    pub script: Script,
+    pub workers: u32,
+}
 
-/// How many work-groups a call has.
-#[derive(Clone, Copy)]
-pub enum Groups {
-    /// The scalar at this position among the variant's.
-    Param(usize),
-    /// A persistent kernel's workers.
-    Workers(u32),
+#[derive(Clone)]
+pub enum Form {
+    /// One kernel, whose number of work-groups is the scalar at this position among the variant's.
+    Single {
+        groups: usize,
+    },
+    Persistent(Arc<Persistent>),
 }
 
 #[derive(Clone)]
 pub struct Call {
-    /// Equal for equal kernels.
+    /// Equal for calls that share their code.
     pub id: u128,
     pub kernels: Vec<Arc<Kernel>>,
-    /// For each kernel.
-    pub links: Vec<Link>,
+    /// A persistent kernel is given the whole [slab](super::slabs) that a weight is in.
     pub buffers: Vec<Slot>,
-    /// What its kernels prefetch, in order. Their extents are its last scalars.
-    pub prefetches: Vec<Prefetch>,
     /// The positions of its scalars among the variant's.
     pub params: Vec<usize>,
-    pub groups: Groups,
+    pub form: Form,
 }
 
 impl From<&Launch> for Call {
@@ -39,91 +40,40 @@ impl From<&Launch> for Call {
         Self {
             id: launch.id,
             kernels: vec![launch.kernel.clone()],
-            links: links_in_turn(std::slice::from_ref(launch)),
             buffers: launch.buffers.clone(),
-            prefetches: Vec::new(),
             params: launch.params.clone(),
-            groups: Groups::Param(launch.groups),
+            form: Form::Single { groups: launch.groups },
         }
     }
-}
-
-/// The buffers of `launch`, each with whether it may be written. Faults are reported atomically.
-fn accesses(launch: &Launch) -> impl Iterator<Item = (Slot, bool)> {
-    let is_written = launch.kernel.buffers.iter().filter_map(|buffer| match buffer.space {
-        Space::Global { writable } | Space::Image { writable } => Some(writable),
-        _ => None,
-    });
-    launch.buffers.iter().copied().zip(is_written).filter(|&(slot, _)| slot != Slot::Fault)
-}
-
-/// For each of `members`, whether it must wait for the one before it. One need not if it has no
-/// conflict with any since the last that waited.
-fn waits(members: &[Launch]) -> Vec<bool> {
-    let mut running: Vec<(Slot, bool)> = Vec::new();
-    let must_wait = |member: &Launch| {
-        let conflicts = |(slot, writes): (Slot, bool)| {
-            running.iter().any(|&(other, other_writes)| slot == other && (writes || other_writes))
-        };
-        let waits = accesses(member).any(conflicts);
-        if waits {
-            running.clear();
-        }
-        running.extend(accesses(member));
-        waits
-    };
-    members.iter().map(must_wait).collect()
-}
-
-fn links_in_turn(members: &[Launch]) -> Vec<Link> {
-    let kernels = members.iter().map(|member| &*member.kernel).collect_vec();
-    Member::in_turn(&kernels).into_iter().map(|member| member.link).collect()
 }
 
 impl Call {
-    /// A persistent kernel that runs `members` on so many `workers`. After their scalars it takes
-    /// their numbers of groups. As each ends, it starts its `prefetches`.
-    pub fn persistent(members: &[Launch], prefetches: &[Vec<Prefetch>], workers: u32) -> Self {
-        let mut buffers = members.iter().flat_map(|member| member.buffers.clone()).collect_vec();
-        let own_params = members.iter().flat_map(|member| member.params.iter().copied());
-        let params = own_params.chain(members.iter().map(|member| member.groups)).collect_vec();
-        let mut links = links_in_turn(members);
-        let mut start = params.len();
-        for (link, waits, ranges) in izip!(&mut links, waits(members), prefetches) {
-            link.waits = waits;
-            for range in ranges {
-                let buffer = buffers.len();
-                link.prefetches.push(PrefetchArguments {
-                    buffer,
-                    start,
-                    bytes_per_worker: start + 1,
-                });
-                buffers.push(range.slot);
-                start += 2;
-            }
-        }
-        Self {
-            id: fingerprint(&(members.iter().map(|member| member.id).collect_vec(), &links)),
-            links,
-            prefetches: prefetches.concat(),
-            kernels: members.iter().map(|member| member.kernel.clone()).collect(),
-            buffers,
-            params,
-            groups: Groups::Workers(workers),
+    pub fn persistent(&self) -> Option<&Persistent> {
+        match &self.form {
+            Form::Single { .. } => None,
+            Form::Persistent(persistent) => Some(persistent),
         }
     }
 
-    pub fn is_persistent(&self) -> bool {
-        matches!(self.groups, Groups::Workers(_))
+    /// What an OpenCL device builds for it.
+    pub fn function(&self) -> Function<'_> {
+        let Some(Persistent { contents, script, .. }) = self.persistent() else {
+            return Function::in_turn(&[&self.kernels[0]]);
+        };
+        let members = self.kernels.iter().zip(contents.iter().cloned());
+        Function {
+            members: members.map(|(kernel, contents)| Member { kernel, contents }).collect(),
+            room: Some(script.room()),
+        }
     }
 
     /// Its grid, given the variant's scalars.
     pub fn grid(&self, params: &[Scalar]) -> [u32; 3] {
-        match self.groups {
-            Groups::Param(position) => {
-                self.kernels[0].grid(params[position], self.params.iter().map(|&at| params[at]))
+        match &self.form {
+            Form::Single { groups } => {
+                self.kernels[0].grid(params[*groups], self.params.iter().map(|&at| params[at]))
             }
-            Groups::Workers(workers) => [workers, 1, 1],
+            Form::Persistent(persistent) => [persistent.workers, 1, 1],
         }
     }
 

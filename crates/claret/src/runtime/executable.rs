@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use claret_kernel::{fingerprint, imitate, legalize};
-use claret_schedule::{Program, Slot, Variant};
+use claret_schedule::{Program, Slot, Variant, WeightType};
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,6 +45,7 @@ impl Key {
 }
 
 type Weights<B> = Arc<[Arc<<B as Backend>::Block>]>;
+type Reserved<B> = FxHashMap<u128, Arc<<B as Backend>::Block>>;
 
 /// A variant, ready to be bound.
 pub struct Loaded<B: Backend> {
@@ -153,9 +154,14 @@ impl<B: Backend> Executable<B> {
         Ok(self.load(compiled, std::slice::from_ref(dims), merging)?.remove(0))
     }
 
-    fn calls(&self, variant: &Variant, merging: Merging) -> Result<Vec<Call>> {
+    fn calls(
+        &self,
+        variant: &Variant,
+        merging: Merging,
+        weights: Option<&[Arc<B::Block>]>,
+    ) -> Result<Vec<Call>> {
         match merging {
-            Merging::Merged => self.backend.merge(&variant.launches),
+            Merging::Merged => self.backend.merge(&variant.launches, weights),
             Merging::Separate => Ok(variant.launches.iter().map(Call::from).collect()),
         }
     }
@@ -164,7 +170,7 @@ impl<B: Backend> Executable<B> {
     pub fn warm_up(&self, Selection { compiled, dims }: &Selection) -> Result<()> {
         let variant = try_install(|| compiled.program.variant(dims))?;
         if B::KEEPS_CODE {
-            let calls = self.calls(&variant, self.merging())?;
+            let calls = self.calls(&variant, self.merging(), None)?;
             let distinct = calls.into_iter().unique_by(|call| call.id).collect_vec();
             try_install(|| self.build(&distinct, &compiled.program, &|_| ()))?;
         }
@@ -190,7 +196,14 @@ impl<B: Backend> Executable<B> {
         let start = Instant::now();
         let variants: Vec<_> =
             all_dims.iter().map(|dims| try_install(|| program.variant(dims))).try_collect()?;
-        let calls = |variant: &Arc<Variant>| self.calls(variant, merging);
+        let new_weights = store.missing_weights(program);
+        let reserved = self.reserve(program, &new_weights)?;
+        let block = |weight: &WeightType| {
+            let stored = store.weights.get(&weight.key).map(|placed| &placed.block);
+            stored.or(reserved.get(&weight.key)).cloned()
+        };
+        let blocks: Option<Vec<_>> = program.module().weights.iter().map(block).collect();
+        let calls = |variant: &Arc<Variant>| self.calls(variant, merging, blocks.as_deref());
         let all_calls: Vec<_> = variants.iter().map(calls).try_collect()?;
         lock(&self.totals).planning += start.elapsed();
 
@@ -198,10 +211,9 @@ impl<B: Backend> Executable<B> {
         let built = |call: &Call| Some((call.id, store.code.get(&call.id)?.upgrade()?));
         let mut code: FxHashMap<_, _> = distinct.clone().filter_map(built).collect();
         let new_calls = distinct.filter(|call| !code.contains_key(&call.id)).cloned().collect_vec();
-        let new_weights = store.missing_weights(program);
         let build = || self.build(&new_calls, program, &*self.options.progress);
         let (new_code, placed) =
-            install(|| rayon::join(build, || self.pack(program, new_weights)))?;
+            install(|| rayon::join(build, || self.pack(program, new_weights, &reserved)))?;
 
         store.weights.extend(placed?);
         let weights = install(|| store.weights_of(compiled))?;
@@ -263,11 +275,20 @@ impl<B: Backend> Executable<B> {
         programs
     }
 
+    /// The blocks that the backend sets aside for the weights with these `numbers`, by their keys.
+    fn reserve(&self, program: &Program, numbers: &[usize]) -> Result<Reserved<B>> {
+        let weights = numbers.iter().map(|&number| program.module().weights[number]);
+        let buffers = weights.filter(|weight| weight.image.is_none()).collect_vec();
+        let blocks = self.backend.reserve(&buffers.iter().map(|it| it.bytes).collect_vec())?;
+        Ok(buffers.iter().map(|weight| weight.key).zip(blocks.into_iter().map(Arc::new)).collect())
+    }
+
     /// Packs the weights with these `numbers`, and puts them on the device.
     fn pack(
         &self,
         program: &Program,
         mut numbers: Vec<usize>,
+        reserved: &Reserved<B>,
     ) -> Result<Vec<(u128, Placed<B::Block>)>> {
         let module = program.module();
         let pack = |&number: &usize| -> Result<_> {
@@ -275,7 +296,13 @@ impl<B: Backend> Executable<B> {
             let size = weight.image.map_or(weight.bytes, |image| image.bytes());
             let mut packed = claret_host::Buffer::to_fill(size)?;
             program.write_weight(number, &mut packed.bytes_mut()[..weight.bytes]);
-            let placed = self.backend.place(packed, weight.image)?;
+            let placed = match reserved.get(&weight.key) {
+                Some(block) => {
+                    self.backend.fill(block, packed.bytes())?;
+                    Placed { block: block.clone(), in_host_memory: None }
+                }
+                None => self.backend.place(packed, weight.image)?,
+            };
             if let Some(bytes) = &placed.in_host_memory {
                 program.release_sources(number, bytes);
             }
@@ -308,7 +335,7 @@ impl<B: Backend> Store<B> {
     /// The weights of `compiled`, all of which are stored.
     fn weights_of(&mut self, compiled: &Arc<Compiled>) -> Weights<B> {
         let gather = || {
-            let block = |(number, weight): (usize, &claret_schedule::WeightType)| {
+            let block = |(number, weight): (usize, &WeightType)| {
                 let stored = &self.weights[&weight.key];
                 // Importing this program may have brought constants back into memory.
                 if let Some(bytes) = &stored.in_host_memory {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use claret_kernel::{DType, Scalar, verify};
-use claret_opencl::{Buffer, Language, Mapping, Member, Program, Staging, Turn};
+use claret_opencl::{Buffer, Language, Mapping, Membership, Program, Staging, Turn};
 use claret_schedule::Image;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -19,6 +19,7 @@ use super::backend::{
 use super::call::Call;
 use super::persistent;
 use super::replay::{History, Launch, Launcher};
+use super::slabs::{self, Home};
 use super::watch::Watch;
 use crate::device::transfers::{MOST_PINNED, SMALLEST_PINNED, TransferQueue};
 use crate::parallel::{install, lock, try_install};
@@ -35,15 +36,20 @@ const MOST_SHARERS: usize = 2;
 
 pub struct OpenClBackend {
     transfers: Arc<TransferQueue>,
-    /// For each kernel, how many of its groups a persistent kernel runs at once, if it can be in one.
-    capacities: Mutex<FxHashMap<u128, Option<u32>>>,
+    /// For each kernel, what it takes of a persistent kernel, if it can be in one.
+    memberships: Mutex<FxHashMap<u128, Option<Membership>>>,
     /// Each run that is on the device holds a clone.
     runs: Arc<()>,
 }
 
 impl OpenClBackend {
     pub fn new(transfers: Arc<TransferQueue>) -> Self {
-        Self { transfers, capacities: Mutex::default(), runs: Arc::default() }
+        Self { transfers, memberships: Mutex::default(), runs: Arc::default() }
+    }
+
+    /// Whether weights are kept in slabs, as persistent kernels need.
+    fn has_slabs(&self) -> bool {
+        self.transfers.context.target().persistent_items.is_some() && !self.shares_host_memory()
     }
 }
 
@@ -62,7 +68,7 @@ impl Backend for OpenClBackend {
             transfers: self.transfers.clone(),
             launcher: Launcher::new(&self.transfers.context, &queue),
             queue,
-            counter: self.transfers.upload(&0_u32.to_le_bytes())?,
+            workspace: self.transfers.upload(&self.transfers.context.workspace())?,
             runs: Arc::downgrade(&self.runs),
             running: None,
             upload_staging: Pool::default(),
@@ -72,19 +78,25 @@ impl Backend for OpenClBackend {
         })
     }
 
-    fn merge(&self, launches: &[claret_schedule::Launch]) -> Result<Vec<Call>> {
+    fn merge(
+        &self,
+        launches: &[claret_schedule::Launch],
+        weights: Option<&[Arc<Buffer>]>,
+    ) -> Result<Vec<Call>> {
+        if !self.has_slabs() {
+            return Ok(launches.iter().map(Call::from).collect());
+        }
         let context = &self.transfers.context;
-        let mut known = lock(&self.capacities);
+        let mut known = lock(&self.memberships);
         let new = launches.iter().filter(|it| !known.contains_key(&it.id)).unique_by(|it| it.id);
         let new = new.collect_vec().into_par_iter();
         known.extend(install(|| {
-            new.map(|it| (it.id, context.persistent_capacity(&it.kernel))).collect::<Vec<_>>()
+            new.map(|it| (it.id, context.membership(&it.kernel))).collect::<Vec<_>>()
         })?);
-        let suits = |launch: &claret_schedule::Launch| {
-            known[&launch.id].is_some_and(|capacity| persistent::suits(launch, capacity.into()))
-        };
-        let workers = context.target().compute_units;
-        Ok(persistent::merge(launches, workers, context.prefetch_capacity(), suits))
+        let membership = |launch: &claret_schedule::Launch| known[&launch.id];
+        let home = |number: usize| weights.map(|all| Home::of(&all[number])).unwrap_or_default();
+        let ahead = context.prefetch_capacity();
+        Ok(persistent::merge(launches, context.target(), ahead, membership, &home))
     }
 
     fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {
@@ -92,16 +104,9 @@ impl Backend for OpenClBackend {
         // The kernels may have been made for another target.
         let kernels = calls.par_iter().flat_map(|call| &call.kernels);
         kernels.try_for_each(|kernel| verify(kernel, context.target()).map(drop))?;
-        let members = calls.iter().map(|call| {
-            call.kernels
-                .iter()
-                .zip(&call.links)
-                .map(|(kernel, link)| Member { kernel, link: link.clone() })
-                .collect_vec()
-        });
-        let members = members.collect_vec();
-        let members = members.iter().map(Vec::as_slice).collect_vec();
-        Ok(context.build_merged(&members, &|done, total| progress(Progress { done, total }))?)
+        let functions = calls.iter().map(Call::function).collect_vec();
+        Ok(context
+            .build_functions(&functions, &|done, total| progress(Progress { done, total }))?)
     }
 
     fn max_allocation(&self) -> usize {
@@ -121,6 +126,18 @@ impl Backend for OpenClBackend {
 
     fn shares_host_memory(&self) -> bool {
         self.transfers.is_unified()
+    }
+
+    fn reserve(&self, sizes: &[usize]) -> Result<Vec<Buffer>> {
+        if self.has_slabs() {
+            slabs::allocate(&self.transfers.context, sizes)
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    fn fill(&self, block: &Buffer, packed: &[u8]) -> Result<()> {
+        self.transfers.write(block.whole(), block.offset(), packed)
     }
 
     fn place(&self, packed: claret_host::Buffer, image: Option<Image>) -> Result<Placed<Buffer>> {
@@ -162,8 +179,8 @@ pub struct OpenClQueue {
     transfers: Arc<TransferQueue>,
     queue: claret_opencl::Queue,
     launcher: Launcher,
-    /// What the workers of a persistent kernel count their shares in.
-    counter: Buffer,
+    /// What its kernels keep their own state in.
+    workspace: Buffer,
     /// Counts the runs that are on the device.
     runs: Weak<()>,
     /// Its place in that count, from the start of its launches to their end.
@@ -216,17 +233,16 @@ impl OpenClQueue {
 
 impl Queue<OpenClBackend> for OpenClQueue {
     fn bind(&self, code: &Program, arguments: &Arguments<'_, Buffer>) -> Result<Launch> {
-        let is_persistent = arguments.call.is_persistent();
-        let history = History::default();
-        let mut launch = Launch { kernel: code.launch()?, grid: [0; 3], is_persistent, history };
-        if is_persistent {
-            launch.kernel.set_buffer(arguments.blocks.len(), &self.counter)?;
+        let persistent = arguments.call.persistent();
+        let mut kernel = code.launch()?;
+        kernel.set_workspace(&self.workspace)?;
+        if let Some(persistent) = persistent {
+            let table = self.transfers.upload(&persistent.script.table())?;
+            kernel.set_buffer(arguments.blocks.len(), &table)?;
         }
-        let ranges = arguments.call.prefetches.iter();
-        let extents = ranges.flat_map(|range| [range.start, range.bytes_per_worker]);
-        for (position, value) in (arguments.call.params.len()..).zip(extents) {
-            launch.kernel.set_param(position, Scalar::int(DType::U32, value.into()))?;
-        }
+        let is_persistent = persistent.is_some();
+        let mut launch =
+            Launch { kernel, grid: [0; 3], is_persistent, history: History::default() };
         self.rebind(&mut launch, code, arguments)?;
         Ok(launch)
     }
@@ -240,10 +256,13 @@ impl Queue<OpenClBackend> for OpenClQueue {
         let Arguments { call, blocks, params, .. } = arguments;
         launch.history = History::default();
         for (position, block) in blocks.iter().enumerate() {
+            let block = if launch.is_persistent { block.whole() } else { block };
             launch.kernel.set_buffer(position, block)?;
         }
         for (position, &at) in call.params.iter().enumerate() {
-            launch.kernel.set_param(position, params[at])?;
+            let widened = || Scalar::from_bits(DType::U64, params[at].bits());
+            let param = if launch.is_persistent { widened() } else { params[at] };
+            launch.kernel.set_param(position, param)?;
         }
         launch.grid = call.grid(params);
         Ok(())

@@ -1,20 +1,27 @@
 //! Merges small launches into persistent kernels, where a device has those.
 //!
-//! Each distinct persistent kernel is compiled as a whole, so they are cut where a model's layers
-//! repeat.
+//! A persistent kernel holds each of its members' code once, and is compiled as a whole. So it may run
+//! any number of alike layers, but only so much distinct code.
 
 use std::ops::Range;
 
+use claret_kernel::Target;
+use claret_opencl::{Membership, Step};
 use claret_schedule::Launch;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::call::Call;
-use super::prefetch;
-use super::sharing::share_arguments;
+use super::prefetch::{self, Prefetch};
+use super::script;
+use super::slabs::Home;
 
-/// The most members of a persistent kernel. Its arguments cost the host more than the launch by then.
-const MOST_MEMBERS: usize = 12;
+/// The most lines of code in a persistent kernel, which one thread compiles while others do the rest.
+const MOST_LINES: usize = 14_000;
+/// The most [load](Launch::load) of one call, so that it meets no watchdog and can be cancelled soon.
+const MOST_LOAD: u64 = 16 << 30;
+/// The most entries in a table. They take local memory, and time at the start.
+const MOST_ENTRIES: usize = 6 << 10;
 /// The lengths of the layers whose repetition is noticed.
 const PERIODS: Range<usize> = 3..65;
 /// Workers overlap nothing between one of their turns and the next. So only launches of at most this
@@ -22,57 +29,108 @@ const PERIODS: Range<usize> = 3..65;
 const LIGHT_LOAD: u64 = 12 << 20;
 const MOST_TURNS: u64 = 4;
 
-/// Whether `launch` is as quick in a persistent kernel whose workers together hold `capacity` of its
-/// groups.
-pub fn suits(launch: &Launch, capacity: u64) -> bool {
-    let is_light = launch.load <= LIGHT_LOAD || launch.streamed.is_some();
-    launch.most_groups <= capacity * if is_light { MOST_TURNS } else { 1 }
+/// A launch that may be a step of a persistent kernel.
+#[derive(Clone, Copy)]
+struct Candidate {
+    member: u128,
+    lines: usize,
+    load: u64,
+    /// The entries that it adds to a table, at most, and the most that it leaves room for.
+    entries: usize,
+    most_entries: usize,
 }
 
-/// The calls for `launches`, of which those that `can_merge` run on so many `workers`. If a number of
+impl Candidate {
+    /// Nothing, unless `launch` is as quick in a persistent kernel.
+    fn new(launch: &Launch, membership: Membership, prefetches: &[Prefetch]) -> Option<Self> {
+        /// What a table is padded by at most.
+        const PADDING_ENTRIES: usize = 257;
+        let is_light = launch.load <= LIGHT_LOAD || launch.streamed.is_some();
+        let turns = if is_light { MOST_TURNS } else { 1 };
+        let arguments = launch.buffers.len() + launch.params.len();
+        let room = (membership.spare_bytes / size_of::<u64>()).min(2 * MOST_ENTRIES);
+        (launch.most_groups <= u64::from(membership.capacity) * turns).then(|| Self {
+            member: script::member_id(launch),
+            lines: membership.lines,
+            load: launch.load,
+            entries: Step::entries(arguments, prefetches.len()),
+            // The call's own arguments take at most as many as its records.
+            most_entries: room.saturating_sub(PADDING_ENTRIES) / 2,
+        })
+    }
+}
+
+/// Whether `run` can be one call of at most so many `steps`.
+fn fits(run: &[Option<Candidate>], steps: usize) -> bool {
+    let Some(run) = run.iter().copied().collect::<Option<Vec<_>>>() else { return false };
+    let entries: usize = run.iter().map(|step| step.entries).sum();
+    run.len() <= steps
+        && run.iter().all(|step| entries <= step.most_entries)
+        && run.iter().fold(0, |load, step| step.load.saturating_add(load)) <= MOST_LOAD
+        && run.iter().unique_by(|step| step.member).map(|it| it.lines).sum::<usize>() <= MOST_LINES
+}
+
+/// The calls for `launches`, of which those that have a `membership` may be merged. If a number of
 /// bytes `ahead` is given, they prefetch that far.
 pub fn merge(
     launches: &[Launch],
-    workers: u32,
+    target: &Target,
     ahead: Option<u64>,
-    can_merge: impl Fn(&Launch) -> bool,
+    membership: impl Fn(&Launch) -> Option<Membership>,
+    home: &dyn Fn(usize) -> Home,
 ) -> Vec<Call> {
+    let workers = target.compute_units;
     let prefetches = match ahead {
         Some(ahead) => prefetch::plan(launches, ahead, workers),
         None => vec![Vec::new(); launches.len()],
     };
+    let candidate = |(launch, prefetches): (&Launch, &Vec<Prefetch>)| {
+        Candidate::new(launch, membership(launch)?, prefetches)
+    };
+    let candidates = launches.iter().zip(&prefetches).map(candidate).collect_vec();
     let call = |range: Range<usize>| match &launches[range.clone()] {
         [only] => only.into(),
-        members => Call::persistent(members, &prefetches[range], workers),
+        steps => script::call(steps, &prefetches[range], workers, home),
     };
-    let kinds = launches.iter().map(|launch| can_merge(launch).then_some(launch.id)).collect_vec();
-    let mut calls = cut(&kinds).into_iter().map(call).collect_vec();
-    share_arguments(&mut calls);
-    calls
+    cut(&candidates, Membership::most_steps(target)).into_iter().map(call).collect()
 }
 
-/// Cuts launches into calls, given the kernel of each one that may be merged.
-fn cut(kinds: &[Option<u128>]) -> Vec<Range<usize>> {
+/// Adds `piece` to the last of `runs`, if they then fit in one call, or else after it.
+fn extend(runs: &mut Vec<Range<usize>>, piece: Range<usize>, fits: impl Fn(Range<usize>) -> bool) {
+    match runs.last_mut() {
+        Some(last) if fits(last.start..piece.end) => last.end = piece.end,
+        _ => runs.push(piece),
+    }
+}
+
+/// Cuts launches into calls of at most so many `steps`.
+fn cut(candidates: &[Option<Candidate>], steps: usize) -> Vec<Range<usize>> {
+    let members = candidates.iter().map(|it| it.map(|step| step.member)).collect_vec();
+    let fits = |run: Range<usize>| fits(&candidates[run], steps);
     let mut runs = Vec::new();
-    for layer in layers(kinds) {
-        let mut start = layer.start;
-        for run in kinds[layer].chunk_by(|a, b| a.is_some() && b.is_some()) {
-            let count = run.len().div_ceil(MOST_MEMBERS);
-            let ends = (0..=count).map(|piece| start + run.len() * piece / count);
-            runs.extend(ends.tuple_windows().map(|(start, end)| start..end));
-            start += run.len();
+    // A layer is cut by itself, so that each of its turns is cut alike.
+    for layer in layers(&members) {
+        let mut pieces = Vec::new();
+        for at in layer {
+            extend(&mut pieces, at..at + 1, fits);
+        }
+        match &pieces[..] {
+            [whole] => extend(&mut runs, whole.clone(), fits),
+            _ => runs.extend(pieces),
         }
     }
 
-    // Runs that are used once may only compile so many kernels that are compiled elsewhere too.
-    let mut allowance = MOST_MEMBERS + kinds.iter().unique().count() / 2;
-    let uses = runs.iter().map(|run| &kinds[run.clone()]).counts();
+    // Runs that are used once may only compile so much that is compiled elsewhere too.
+    let distinct = |run: Range<usize>| candidates[run].iter().flatten().unique_by(|it| it.member);
+    let all_lines: usize = distinct(0..candidates.len()).map(|step| step.lines).sum();
+    let mut allowance = MOST_LINES + all_lines / 2;
+    let uses = runs.iter().map(|run| &members[run.clone()]).counts();
     let mut seen = FxHashSet::default();
     let mut calls = Vec::new();
     for run in runs {
-        let own = &kinds[run.clone()];
-        let again = own.iter().filter(|&kind| !seen.insert(kind)).count();
-        let cost = if uses[own] > 1 || own.len() == 1 { 0 } else { again };
+        let again = distinct(run.clone()).filter(|step| !seen.insert(step.member));
+        let again: usize = again.map(|step| step.lines).sum();
+        let cost = if uses[&members[run.clone()]] > 1 || run.len() == 1 { 0 } else { again };
         if cost <= allowance {
             allowance -= cost;
             calls.push(run);
@@ -108,28 +166,38 @@ fn layers<T: Eq>(items: &[T]) -> Vec<Range<usize>> {
 mod tests {
     use super::*;
 
-    /// A letter is a kernel that may be merged, and a dot one that may not.
+    /// A letter is a kernel that may be merged, of which eight fill a persistent kernel. A dot is
+    /// one that may not.
     fn check(expected: &str) {
         let steps = expected.replace(' ', "");
-        let kinds = steps.bytes().map(|it| (it != b'.').then_some(it.into())).collect_vec();
-        assert_eq!(cut(&kinds).into_iter().map(|range| &steps[range]).join(" "), expected);
+        let candidate = |letter: u8| Candidate {
+            member: letter.into(),
+            lines: MOST_LINES / 8,
+            load: 0,
+            entries: 1,
+            most_entries: MOST_ENTRIES,
+        };
+        let candidates = steps.bytes().map(|it| (it != b'.').then(|| candidate(it))).collect_vec();
+        assert_eq!(cut(&candidates, 20).into_iter().map(|range| &steps[range]).join(" "), expected);
     }
 
     #[test]
-    fn layers_that_repeat_share_a_persistent_kernel() {
-        check("e qapnfgn qapnfgn qapnfgz");
-        check("stuvw ebf ebf ghij klm klm klm");
+    fn layers_that_repeat_are_one_call() {
+        check("eqapnfgqapnfgqapnfgz");
+        check("stuvwebfebf ghijklmklmklm");
         check("ab . cd ab . cd");
     }
 
     #[test]
-    fn long_runs_are_cut_evenly() {
-        check("abcdefgh ijklmnop qrstuvwxy");
+    fn a_call_has_only_so_much_code_and_so_many_steps() {
+        check("abcdefgh ijklmnop qrstuvwx y");
+        check("abcdefgh ij abcdefgh ij");
+        check("abcabcabcabcabcabc abcabc");
     }
 
     #[test]
     fn kernels_are_not_compiled_again_and_again() {
-        check("abcde . ebdac . cadbe . dcbae . b d a e c . . fg");
+        check("abcde . ebdac . cadbe . d c b a e . b d a e c . . fg");
         check("");
     }
 }

@@ -6,8 +6,8 @@
 
 use claret_schedule::{Launch, Slot};
 
-/// The ranges that a member may ask for. It is always the same, so that layers share their code.
-const RANGES: usize = 4;
+/// The most ranges that a launch asks for.
+const MOST_RANGES: usize = 8;
 /// A range starts on a multiple of this, and so does each worker's part of it.
 const ALIGNMENT: u64 = 128;
 
@@ -15,7 +15,7 @@ const ALIGNMENT: u64 = 128;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prefetch {
     pub slot: Slot,
-    pub start: u32,
+    pub start: u64,
     pub bytes_per_worker: u32,
 }
 
@@ -42,12 +42,7 @@ impl Stream {
             let start = (matrix * size + first).next_multiple_of(ALIGNMENT);
             let each =
                 (matrix * size + end).saturating_sub(start) / (workers * ALIGNMENT) * ALIGNMENT;
-            let range = Prefetch {
-                slot: self.slot,
-                start: start.try_into().ok()?,
-                bytes_per_worker: each as u32,
-            };
-            (each > 0).then_some(range)
+            (each > 0).then_some(Prefetch { slot: self.slot, start, bytes_per_worker: each as u32 })
         })
     }
 }
@@ -80,8 +75,7 @@ fn ranges(streams: &[Stream], ahead: u64, workers: u64) -> Vec<(usize, Vec<Prefe
         asked = stream.end + ahead;
         let near = streams[number + 1..].iter().take_while(|next| next.start < asked);
         let wanted = near.flat_map(|next| next.ranges(from, asked, workers));
-        let nothing = Prefetch { slot: stream.slot, start: 0, bytes_per_worker: 0 };
-        (stream.launch, wanted.chain(std::iter::repeat(nothing)).take(RANGES).collect())
+        (stream.launch, wanted.take(MOST_RANGES).collect())
     };
     streams.iter().enumerate().map(of_stream).collect()
 }
@@ -103,7 +97,7 @@ mod tests {
         let streams =
             [stream(0, 1, 0, 4), stream(1, 1, 4, 6), stream(2, 2, 6, 26), stream(3, 1, 26, 29)];
         let in_kib = |(_, ranges): (usize, Vec<Prefetch>)| {
-            let used = ranges.into_iter().filter(|range| range.bytes_per_worker > 0);
+            let used = ranges.into_iter();
             Vec::from_iter(
                 used.map(|it| (it.slot, it.start / 1024, it.bytes_per_worker * 2 / 1024)),
             )

@@ -28,4 +28,5 @@ mod recurrent;
 mod replay;
 mod rows;
 mod source;
+mod specialized;
 mod weights;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use claret::{Precision, Target};
+use claret::{DType, Precision, Target};
 use claret_graph::{Graph, ops};
 use claret_kernel::{BinaryOp, Kernel, UnaryOp};
 use claret_opencl::{Dialect, Listing, Syntax};
@@ -10,9 +10,9 @@ use claret_schedule::{Config, Program, Settings};
 use claret_testing::assert_assembles;
 use itertools::Itertools;
 
-use crate::harness::input;
+use crate::harness::{input, shape};
 use crate::nd::Nd;
-use crate::{attention, contract, rows};
+use crate::{attention, contract, rows, specialized};
 
 /// The first kernel of `graph`.
 fn kernel(graph: Graph, dims: &[i64], target: &Target, settings: impl Into<Settings>) -> Kernel {
@@ -78,6 +78,18 @@ fn ptx_of_products() {
         "ptx_warp_group_mma",
         shortest_ptx_with("wgmma", &dense(64, 32), &[64])
     );
+}
+
+#[test]
+fn a_large_product_of_halves_is_specialised() {
+    let target = Target::tensor_core_gpu();
+    let mut graph = Graph::new();
+    let x = graph.input(DType::F16, shape(&[4096, 512]));
+    let w = specialized::weights(&mut graph, &Nd::random(&[512, 1536], 1), DType::F16);
+    let y = ops::matmul(&mut graph, x, w).unwrap();
+    graph.output(y);
+    let product = kernel(graph, &[], &target, Precision::F16);
+    assert!(ptx(&[&product]).contains("cp.async.bulk.tensor"));
 }
 
 #[test]

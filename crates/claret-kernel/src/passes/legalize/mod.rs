@@ -9,8 +9,8 @@
 //! - Shuffles move a `U32`, over a power-of-two width that the target has an instruction for.
 //!   Reductions are left only where it has one for exactly that width and operation.
 //! - There are 64-bit integers and vectors of three only if the target has them.
-//! - There are asynchronous copies and warp-group matrix instructions only if the target has them,
-//!   and `RoundTf32` only if it has matrix instructions.
+//! - There are asynchronous copies, pipelines and warp-group matrix instructions only if the target
+//!   has them, and `RoundTf32` only if it has matrix instructions.
 //! - Without fast vector math, there is no `Exp`, `Erf` or `Tanh` on `F32`, and `Sin` and `Cos` are
 //!   left only for huge angles.
 //! - Without a maths library, there is no `Pow`, no `Rem` of floats, and no transcendental function
@@ -25,6 +25,7 @@ mod float;
 mod int64;
 pub mod math;
 mod shuffle;
+mod tensor_copy;
 mod triples;
 mod warp_group;
 mod words;
@@ -32,7 +33,7 @@ mod words;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::ir::{Address, Block, Op, Stmt, ValueId};
+use crate::ir::{Address, Block, Op, Pipeline, Stmt, ValueId};
 use crate::{BinaryOp, Builder, DType, Kernel, Target, Type, UnaryOp, Value};
 use float::{cast, widen};
 use math::fitted;
@@ -176,8 +177,37 @@ impl<'k> Replay<'k> {
                 let body = self.block(body);
                 k.push(Stmt::While { test, condition: self.new_id(condition), body });
             }
+            Stmt::Pipeline(pipeline) if self.target.warp_specialization => {
+                let turns = self.new_id(&pipeline.turns);
+                let turn = self.redeclare(pipeline.turn);
+                let stage = self.redeclare(pipeline.stage);
+                let fill = self.block(&pipeline.fill);
+                let consume = self.block(&pipeline.consume);
+                let stages = pipeline.stages;
+                k.push(Stmt::Pipeline(
+                    Pipeline { turns, turn, stage, stages, fill, consume }.into(),
+                ));
+            }
+            Stmt::Pipeline(pipeline) => self.in_turn(pipeline),
             _ => self.simple_stmt(stmt.clone()),
         }
+    }
+
+    /// A pipeline as a plain loop, in which the same work-items fill each stage and then read it.
+    fn in_turn(&mut self, pipeline: &Pipeline) {
+        let k = self.k;
+        k.for_range(0, k.value(self.new_id(&pipeline.turns)), 1, |turn| {
+            self.renamed[pipeline.turn.index()] = turn.id();
+            self.renamed[pipeline.stage.index()] = (turn % i64::from(pipeline.stages)).id();
+            k.barrier();
+            let condition = k.local_id(0).lt(i64::from(Pipeline::PRODUCERS)).id();
+            k.push(Stmt::If { condition, then: self.block(&pipeline.fill), otherwise: Vec::new() });
+            let staged = [Stmt::AsyncCommit, Stmt::AsyncWait(0), Stmt::Barrier];
+            for stmt in staged.iter().chain(&pipeline.consume) {
+                self.stmt(stmt);
+            }
+        });
+        self.stmt(&Stmt::WarpGroupMmaWait(0));
     }
 
     fn simple_stmt(&mut self, mut stmt: Stmt) {
@@ -196,12 +226,9 @@ impl<'k> Replay<'k> {
             Stmt::Let(old, op) => {
                 self.renamed[old.index()] = self.op(self.source.type_of(old), op).id();
             }
-            Stmt::AsyncCopy { to, from, mask } if !self.target.async_copy => {
-                let dtype = self.source.buffer(from.buffer).dtype;
-                let [to, from] = [to, from].map(|address| Address { aligned: true, ..address });
-                let ty = dtype.vector(128 / dtype.bits());
-                let value = self.k.define(ty, Op::Load { from, mask }).id();
-                self.k.push(Stmt::Store { to, value });
+            Stmt::AsyncCopy { .. } => self.async_copy(stmt),
+            Stmt::TensorCopy(copy) if !self.target.warp_specialization => {
+                tensor_copy::in_pieces(self.k, self.source, &copy, |piece| self.async_copy(piece));
             }
             Stmt::AsyncCommit | Stmt::AsyncWait(_) if !self.target.async_copy => {}
             Stmt::WarpGroupMma(mma) if !self.target.warp_group_mma => {
@@ -209,6 +236,20 @@ impl<'k> Replay<'k> {
             }
             Stmt::WarpGroupMmaWait(_) if !self.target.warp_group_mma => {}
             stmt => self.k.push(stmt),
+        }
+    }
+
+    /// Appends an async `copy`, whose operands are already renamed, or else a load and a store.
+    fn async_copy(&self, copy: Stmt) {
+        match copy {
+            Stmt::AsyncCopy { to, from, mask } if !self.target.async_copy => {
+                let dtype = self.source.buffer(from.buffer).dtype;
+                let [to, from] = [to, from].map(|address| Address { aligned: true, ..address });
+                let ty = dtype.vector(128 / dtype.bits());
+                let value = self.k.define(ty, Op::Load { from, mask }).id();
+                self.k.push(Stmt::Store { to, value });
+            }
+            _ => self.k.push(copy),
         }
     }
 

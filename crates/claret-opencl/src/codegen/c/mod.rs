@@ -38,7 +38,10 @@ pub(super) fn is_printable(kernel: &Kernel) -> bool {
     walk(&kernel.body, &mut |stmt| {
         printable &= match stmt {
             Stmt::Mma(mma) => matrix::can_spell(mma.unit),
-            Stmt::LoadMatrix { .. } | Stmt::WarpGroupMma(_) | Stmt::Panel(_) => false,
+            Stmt::LoadMatrix { .. }
+            | Stmt::WarpGroupMma(_)
+            | Stmt::Pipeline(_)
+            | Stmt::Panel(_) => false,
             _ => true,
         };
     });
@@ -232,6 +235,8 @@ impl<'a> Printer<'a> {
             | Stmt::LoadMatrix { .. }
             | Stmt::WarpGroupMma(_)
             | Stmt::WarpGroupMmaWait(_)
+            | Stmt::Pipeline(_)
+            | Stmt::TensorCopy(_)
             | Stmt::Text(_)
             | Stmt::Panel(_) => panic!("OpenCL C cannot say `{stmt}`"),
         }

@@ -1,11 +1,13 @@
 //! One kernel's code, statement by statement.
 
-use claret_kernel::ir::{Op, Stmt, ValueId, VariableId};
+use std::slice;
+
+use claret_kernel::ir::{Address, Op, Stmt, ValueId, VariableId, walk};
 use claret_kernel::{Scalar, Type};
 
 use super::spelling::register_type;
-use super::writer::{Register, Role, Writer, param_name};
-use crate::Member;
+use super::writer::{Register, Role, Writer};
+use crate::{Contents, Member};
 
 /// A block that runs work-item `%item` of group `%group`, with its local memory at `%local`.
 pub(super) struct Body {
@@ -14,12 +16,40 @@ pub(super) struct Body {
 }
 
 impl Body {
-    /// The code of a legal kernel.
-    pub fn of(member: &Member<'_>, role: Role) -> Self {
-        let mut writer = Writer::new(member, role);
+    /// The code of a `block` of a legal kernel that has a launch to itself.
+    pub fn of_block(member: &Member<'_>, role: Role, block: &[Stmt]) -> Self {
+        Self::written(member, role, |writer| writer.block(block))
+    }
+
+    /// The code of a legal member of a persistent kernel. It runs `wait` before the first statement
+    /// that reaches memory which another member may write, or that writes any.
+    pub fn of_member(member: &Member<'_>, wait: &str) -> Self {
+        let body = &member.kernel.body;
+        let varies = |at: &Address| member.contents_of(at.buffer) == Some(Contents::Varying);
+        let reaches_shared = |stmt: &Stmt| {
+            let mut found = false;
+            walk(slice::from_ref(stmt), &mut |stmt| {
+                found |= stmt.addresses().iter().any(varies);
+            });
+            found
+        };
+        let first = body.iter().position(reaches_shared).unwrap_or(body.len());
+        let (before, after) = body.split_at(first);
+        let is_straight = |stmt: &&Stmt| !matches!(stmt, Stmt::Barrier | Stmt::For { .. });
+        let straight = after.iter().take_while(is_straight).count();
+        Self::written(member, Role::Member, |writer| {
+            writer.block(before);
+            writer.hoist_positions(&after[..straight]);
+            writer.insert(wait);
+            writer.block(after);
+        })
+    }
+
+    fn written(member: &Member<'_>, role: Role, write: impl FnOnce(&mut Writer<'_>)) -> Self {
+        let mut writer = Writer::new(member.kernel, role);
         let local_bytes = writer.locate_buffers();
         writer.declare_variables();
-        writer.block(&member.kernel.body);
+        write(&mut writer);
         Self { text: writer.finish(), local_bytes }
     }
 }
@@ -54,6 +84,9 @@ impl Writer<'_> {
                 self.branch(condition, then, otherwise)
             }
             Stmt::For { counter, start, end, step, ref body } => {
+                if let (Role::Producer, Some(pipeline)) = (self.role, self.kernel.pipeline()) {
+                    self.start_producer(pipeline);
+                }
                 self.for_loop(counter, start..end, step, body)
             }
             Stmt::While { ref test, condition, ref body } => self.while_loop(test, condition, body),
@@ -69,6 +102,9 @@ impl Writer<'_> {
             Stmt::WarpGroupMmaWait(pending) => {
                 self.line(format_args!("wgmma.wait_group.sync.aligned {pending}"))
             }
+            Stmt::Pipeline(ref pipeline) => self.pipeline(pipeline),
+            // Its pipeline starts it.
+            Stmt::TensorCopy(_) => {}
             Stmt::ImageWrite { .. } | Stmt::Panel(_) | Stmt::Text(_) => {
                 unreachable!("`{stmt}` is not printable")
             }
@@ -89,10 +125,7 @@ impl Writer<'_> {
         let in_every_lane = |register: Register| vec![register; lanes as usize];
         match *op {
             Op::Const(scalar) => in_every_lane(self.constant(scalar)),
-            Op::Param(position) => {
-                let from = format!("[{}]", param_name(self.link.params[position as usize]));
-                self.read("ld.param", ty, &from, None)
-            }
+            Op::Param(position) => self.scalar_argument(ty, position as usize),
             Op::LocalId(dimension) => vec![self.local_id(dimension.into())],
             Op::GroupId(dimension) => vec![self.group_id(dimension.into())],
             Op::GroupCount(dimension) => vec![self.group_count(dimension.into())],

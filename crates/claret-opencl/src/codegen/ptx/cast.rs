@@ -33,10 +33,14 @@ impl Writer<'_> {
         }
     }
 
-    /// The instruction saturates, but for some types makes NaN the lowest integer.
+    /// The instruction saturates, but makes NaN zero only where neither type has 64 bits.
     fn truncate(&mut self, float: DType, to: DType, value: Register) -> Register {
+        let is_wide = float.bits() == 64 || to.bits() == 64;
         let float = computed_type(float);
         let whole = self.compute(to, format_args!("cvt.rzi.{}.{float}", stored_type(to)), [&value]);
+        if !is_wide {
+            return whole;
+        }
         let is_number = self.compute(Bool, format_args!("testp.number.{float}"), [value]);
         self.select(to, &is_number, &whole, "0")
     }

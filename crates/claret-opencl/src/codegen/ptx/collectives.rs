@@ -20,8 +20,8 @@ impl Writer<'_> {
             self.line("fence.proxy.async.shared::cta");
         }
         match self.role {
-            Role::Standalone => self.line("bar.sync 0"),
             Role::Member => self.line(format!("bar.sync %barrier, {}", self.kernel.group_items())),
+            _ => self.line("bar.sync 0"),
         }
     }
 

@@ -30,12 +30,21 @@ impl Writer<'_> {
         body: &[Stmt],
     ) {
         self.hoist_positions(body);
+        let range = self.operand(range.start, 0)..self.operand(range.end, 0);
+        self.counted_loop(counter, range, &self.operand(step, 0), |writer| writer.block(body));
+    }
+
+    /// A loop around what `body` writes.
+    pub(super) fn counted_loop(
+        &mut self,
+        counter: ValueId,
+        Range { start, end }: Range<String>,
+        step: &str,
+        body: impl FnOnce(&mut Self),
+    ) {
         let again = self.new_label();
         let done = self.new_label();
         let ty = computed_type(self.dtype(counter));
-        let start = self.operand(range.start, 0);
-        let end = self.operand(range.end, 0);
-        let step = self.operand(step, 0);
         let counter = self.define(counter);
         let goes_on = self.new_register(DType::Bool);
         let test = format!("setp.lt.{ty} {goes_on}, {counter}, {end}");
@@ -48,7 +57,7 @@ impl Writer<'_> {
         if self.has_mma || self.has_warp_group_mma {
             self.line(r#".pragma "nounroll""#);
         }
-        self.block(body);
+        body(self);
         self.line(format_args!("add.{ty} {counter}, {counter}, {step}"));
         self.line(&test);
         self.line(format_args!("@{goes_on} bra {again}"));
@@ -71,7 +80,11 @@ impl Writer<'_> {
     }
 
     /// Loop-invariant code motion for positions, which the assembler would compute in every turn.
-    fn hoist_positions(&mut self, body: &[Stmt]) {
+    pub(super) fn hoist_positions(&mut self, body: &[Stmt]) {
+        // What is the same for every tile is not worth the registers.
+        if body.iter().any(|stmt| matches!(stmt, Stmt::Pipeline(_))) {
+            return;
+        }
         for stmt in body {
             match stmt {
                 Stmt::Let(_, op @ (Op::Const(_) | Op::Index(..)))

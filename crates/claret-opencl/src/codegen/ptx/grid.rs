@@ -36,8 +36,8 @@ impl Writer<'_> {
                 let start = self.copy(I32, format_args!("%envreg{dimension}"));
                 self.compute(I32, "add.s32", [within, start])
             }
-            // A member's grid is one row.
-            (Role::Member, _) => self.constant(Scalar::zero(I32)),
+            // The grid of a member, or of a pipeline, is one row.
+            _ => self.constant(Scalar::zero(I32)),
         }
     }
 
@@ -46,8 +46,8 @@ impl Writer<'_> {
             (Role::Standalone, _) => {
                 self.copy(I32, format_args!("%envreg{}", FIRST_SIZE_REGISTER + dimension))
             }
-            (Role::Member, 0) => "%groups".into(),
-            (Role::Member, _) => self.constant(Scalar::int(I32, 1)),
+            (_, 0) => "%groups".into(),
+            _ => self.constant(Scalar::int(I32, 1)),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The tensor cores' instructions: `ldmatrix`, a warp's `mma` and a warp-group's `wgmma`.
 
 use claret_kernel::DType::{self, U32, U64};
-use claret_kernel::ir::{Address, Mma, Orientation, ValueId, WarpGroupMma};
+use claret_kernel::ir::{
+    Address, Mma, Orientation, ValueId, WarpGroupLeft, WarpGroupMma, WarpGroupStep,
+};
 use claret_kernel::{MatrixUnit, Narrow};
 
 use super::spelling::{list, stored_type};
@@ -47,11 +49,12 @@ fn mma_instruction(unit: MatrixUnit) -> String {
 }
 
 /// The last operands of a `wgmma`. They say that neither matrix is negated, which only floats can
-/// be, and that `B` is not transposed, which only halves can be.
-fn warp_group_flags(unit: MatrixUnit) -> &'static str {
-    match unit.value_type(unit.a_type) {
-        dtype if dtype.is_int() => "",
-        dtype if dtype.is_half() => ", 1, 1, 0",
+/// be, and that none in local memory is transposed, which only halves can be.
+fn warp_group_flags(unit: MatrixUnit, a: &WarpGroupLeft) -> &'static str {
+    match (unit.value_type(unit.a_type), a) {
+        (dtype, _) if dtype.is_int() => "",
+        (dtype, WarpGroupLeft::Registers(_)) if dtype.is_half() => ", 1, 1, 0",
+        (dtype, WarpGroupLeft::Local(_)) if dtype.is_half() => ", 1, 1, 0, 0",
         _ => ", 1, 1",
     }
 }
@@ -78,11 +81,12 @@ impl Writer<'_> {
         self.line(format_args!("{} {results}, {operands}", mma_instruction(mma.unit)));
     }
 
+    /// The constant part of the address is added last, so that the steps of a slice share the rest.
     fn descriptor(&mut self, matrix: Address) -> Register {
         let pointer = self.pointer(matrix);
-        let address = self.compute(U32, "add.s32", [pointer.base, pointer.offset.to_string()]);
         // The address in sixteens: 14 bits, from bit 4.
-        let field = self.compute(U32, "bfe.u32", [&address, "4", "14"]);
+        let field = self.compute(U32, "bfe.u32", [&pointer.base, "4", "14"]);
+        let field = self.compute(U32, "add.s32", [field, (pointer.offset / 16).to_string()]);
         let field = self.compute(U64, "cvt.u64.u32", [field]);
         self.compute(U64, "or.b64", [field, format!("{:#x}", descriptor::LAYOUT)])
     }
@@ -93,12 +97,18 @@ impl Writer<'_> {
         let shape = format!("m64n{columns}k{}", unit.depth());
         let instruction = format!("wgmma.mma_async.sync.aligned.{shape}.{}", unit_types(unit));
         let accumulators = list(mma.sums.iter().map(|sum| &self.variables[sum.index()][0]));
-        let flags = warp_group_flags(unit);
-        let descriptors: Vec<_> = mma.steps.iter().map(|step| self.descriptor(step.b)).collect();
+        let matrices = |step: &WarpGroupStep| {
+            let a = match step.a {
+                WarpGroupLeft::Registers(ref a) => self.scalars(a),
+                WarpGroupLeft::Local(a) => self.descriptor(a),
+            };
+            (a, self.descriptor(step.b))
+        };
+        let matrices: Vec<_> = mma.steps.iter().map(matrices).collect();
 
         self.line("wgmma.fence.sync.aligned");
-        for (number, (step, b)) in mma.steps.iter().zip(descriptors).enumerate() {
-            let a = self.scalars(&step.a);
+        for (number, (step, (a, b))) in mma.steps.iter().zip(matrices).enumerate() {
+            let flags = warp_group_flags(unit, &step.a);
             let accumulates = u8::from(mma.accumulate || number > 0);
             self.line(format_args!("{instruction} {accumulators}, {a}, {b}, {accumulates}{flags}"));
         }

@@ -9,7 +9,7 @@ use claret_kernel::{DType, Scalar, Type};
 use itertools::Itertools;
 
 use super::spelling::{computed_type, list, register_type, stored_type};
-use super::writer::{Register, Role, Writer, buffer_name};
+use super::writer::{Register, Role, Writer};
 
 /// The boundary that every buffer starts on, in bytes.
 const BUFFER_ALIGNMENT: u32 = 64;
@@ -94,14 +94,13 @@ impl Writer<'_> {
     pub(super) fn locate_buffers(&mut self) -> u32 {
         let alignment =
             if self.has_warp_group_mma { WARP_GROUP_ALIGNMENT } else { BUFFER_ALIGNMENT };
-        let mut arguments = self.link.buffers.iter();
+        let mut arguments = 0;
         let mut local_bytes = 0_u32;
         for buffer in &self.kernel.buffers {
             let location = match buffer.space {
                 Space::Global { .. } => {
-                    let name = buffer_name(*arguments.next().expect("its link has each buffer"));
-                    let address = self.compute(DType::U64, "ld.param.u64", [format!("[{name}]")]);
-                    Location::Global(address)
+                    arguments += 1;
+                    Location::Global(self.buffer_argument(arguments - 1))
                 }
                 Space::Local { len } => {
                     let start = local_bytes.next_multiple_of(alignment);
@@ -222,7 +221,7 @@ impl Writer<'_> {
     pub(super) fn load(&mut self, ty: Type, from: Address, mask: Option<ValueId>) -> Vec<Register> {
         // The non-coherent cache may serve only what nothing writes during the launch.
         let is_input = self.kernel.buffer(from.buffer).space == Space::Global { writable: false };
-        let cache = if is_input && self.role == Role::Standalone { ".nc" } else { "" };
+        let cache = if is_input && self.role != Role::Member { ".nc" } else { "" };
         let instruction = format!("ld.{}{cache}", self.state_space(from));
         let pointer = self.pointer(from);
         let mask = mask.map(|mask| self.scalar(mask));

@@ -17,7 +17,9 @@ mod index;
 mod matrix;
 mod memory;
 mod persistent;
+mod specialized;
 mod spelling;
+mod tensor_copy;
 mod writer;
 
 use claret_kernel::ir::{Space, Stmt, walk};
@@ -26,17 +28,20 @@ use claret_kernel::{Kernel, Target, legalize};
 use self::body::Body;
 pub(crate) use self::collectives::{WARP_LANES, shuffle_segments};
 use self::memory::WARP_GROUP_ALIGNMENT;
-pub(crate) use self::persistent::{WORKER_ITEMS, teams};
+pub use self::persistent::Membership;
+pub(crate) use self::persistent::WORKER_ITEMS;
 use self::writer::{Role, buffer_name, param_name};
-use crate::codegen::member::Signature;
+use crate::codegen::function::Signature;
 use crate::codegen::{Listing, Syntax, name_of};
-use crate::{Dialect, Member};
+use crate::{Dialect, Function, Member};
 use itertools::Itertools;
 
 /// The parts of a function.
 struct Entry {
     group_size: [u32; 3],
     local_bytes: u32,
+    /// The registers that each work-item starts with, unless the assembler is to choose.
+    registers: Option<u32>,
     code: String,
 }
 
@@ -57,10 +62,14 @@ fn legal(kernel: &Kernel, target: &Target) -> Option<Kernel> {
 
 impl Entry {
     /// The function of a kernel that has a launch to itself.
-    fn standalone(member: &Member<'_>) -> Self {
-        let Body { text, local_bytes, .. } = Body::of(member, Role::Standalone);
+    fn standalone(member: &Member<'_>, target: &Target) -> Self {
+        let kernel = member.kernel;
+        if let Some(pipeline) = kernel.pipeline() {
+            return specialized::entry(member, pipeline, target);
+        }
+        let Body { text, local_bytes } = Body::of_block(member, Role::Standalone, &kernel.body);
         let code = format!("{}mov.u32 %local, memory;\n{text}", grid::STANDALONE_PROLOGUE);
-        Self { group_size: member.kernel.group_size, local_bytes, code }
+        Self { group_size: kernel.group_size, local_bytes, registers: None, code }
     }
 
     /// The whole program.
@@ -79,6 +88,8 @@ impl Entry {
         let arguments = buffers.chain(params).join(",\n");
         let [x, y, z] = self.group_size;
         let local_bytes = self.local_bytes.max(1);
+        let registers =
+            self.registers.map(|count| format!(".maxnreg {count}\n")).unwrap_or_default();
         let code = &self.code;
         format!(
             ".version {version}
@@ -89,7 +100,7 @@ impl Entry {
 {arguments}
 )
 .reqntid {x}, {y}, {z}
-{{
+{registers}{{
 .shared .align {WARP_GROUP_ALIGNMENT} .b8 memory[{local_bytes}];
 .reg .b32 %item, %group, %start, %local, %barrier;
 {code}ret;
@@ -114,6 +125,7 @@ fn version(kernels: &[Kernel]) -> &'static str {
     let is_recent = |stmt: &Stmt| match stmt {
         Stmt::WarpGroupMma(mma) => mma.unit.a_type != mma.unit.b_type,
         Stmt::Mma(mma) => mma.unit.encoding.is_some(),
+        Stmt::TensorCopy(_) => true,
         _ => false,
     };
     let mut has_recent = false;
@@ -123,20 +135,35 @@ fn version(kernels: &[Kernel]) -> &'static str {
     if has_recent { "8.4" } else { "8.0" }
 }
 
-/// The program of one kernel, or of a persistent kernel with several members. Nothing, if `dialect`
-/// has no whole PTX or `kernels` cannot be printed.
-pub(super) fn print(members: &[Member<'_>], target: &Target, dialect: Dialect) -> Option<Listing> {
-    let architecture = architecture(dialect.assembles()?);
-    let kernels = members.iter().map(|member| legal(member.kernel, target));
+/// Whether a GPU has the instruction that moves many bytes into its shared cache.
+pub(crate) fn can_prefetch(compute_capability: u32) -> bool {
+    compute_capability >= 90
+}
+
+/// A workspace starts with a persistent kernel's counter, and has each core's tensor maps from here on.
+const FIRST_MAP_BYTE: u32 = 256;
+
+pub(crate) fn workspace_bytes(target: &Target) -> usize {
+    let groups = if target.warp_specialization { target.compute_units } else { 0 };
+    (FIRST_MAP_BYTE + groups * tensor_copy::GROUP_MAP_BYTES) as usize
+}
+
+/// The program of `function`. Nothing, if `dialect` has no whole PTX or its kernels cannot be printed.
+pub(super) fn print(function: &Function<'_>, target: &Target, dialect: Dialect) -> Option<Listing> {
+    let compute_capability = dialect.assembles()?;
+    let kernels = function.members.iter().map(|member| legal(member.kernel, target));
     let kernels: Vec<_> = kernels.collect::<Option<_>>()?;
     let made_legal =
-        |(kernel, member): (_, &Member<'_>)| Member { kernel, link: member.link.clone() };
-    let members = kernels.iter().zip(members).map(made_legal).collect_vec();
-    let signature = Signature::of(&members);
-    let entry = match &members[..] {
-        [only] => Entry::standalone(only),
-        _ => persistent::entry(&members, &signature, target)?,
+        |(kernel, member): (_, &Member<'_>)| Member { kernel, contents: member.contents.clone() };
+    let members = kernels.iter().zip(&function.members).map(made_legal).collect_vec();
+    let (entry, signature) = match function.room {
+        None => (Entry::standalone(&members[0], target), Signature::of_kernel(&kernels[0])),
+        Some(room) => (
+            persistent::entry(&members, room, target, can_prefetch(compute_capability))?,
+            Signature::of_persistent(room),
+        ),
     };
+    let architecture = architecture(compute_capability);
     let text = entry.print(&name_of(&kernels), &signature, version(&kernels), architecture);
-    Some(Listing { syntax: Syntax::Ptx, kernels, signature, text })
+    Some(Listing { syntax: Syntax::Ptx, kernels, group_size: entry.group_size, signature, text })
 }

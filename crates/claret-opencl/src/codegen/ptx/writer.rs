@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use claret_kernel::ir::{Op, Stmt, ValueId, walk};
-use claret_kernel::{DType, Kernel, Scalar};
+use claret_kernel::{DType, Kernel, Scalar, Type};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::memory::Location;
 use super::spelling::{immediate, register_type};
-use crate::{Link, Member};
+use crate::codegen::function::arguments;
+use crate::codegen::script::{ENTRY_BYTES, FIRST_ARGUMENT};
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,10 @@ pub(super) enum Role {
     /// As a member of a persistent kernel. It has only some of the work-group's
     /// items, which wait at `%barrier`, and its inputs may have been written in the same launch.
     Member,
+    /// By itself, in the work-items that fill its pipeline's stages.
+    Producer,
+    /// By itself, in the work-items that do all else.
+    Consumer,
 }
 
 /// The name of a register.
@@ -39,7 +44,6 @@ pub(super) fn param_name(position: usize) -> String {
 
 pub(super) struct Writer<'a> {
     pub kernel: &'a Kernel,
-    pub link: &'a Link,
     pub role: Role,
     /// Where each buffer is.
     pub locations: Vec<Location>,
@@ -57,10 +61,9 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(Member { kernel, link }: &'a Member<'_>, role: Role) -> Self {
+    pub fn new(kernel: &'a Kernel, role: Role) -> Self {
         let mut writer = Self {
             kernel,
-            link,
             role,
             locations: Vec::new(),
             has_mma: false,
@@ -81,6 +84,25 @@ impl<'a> Writer<'a> {
         writer
     }
 
+    /// Reads the buffer argument at `position`.
+    pub fn buffer_argument(&mut self, position: usize) -> Register {
+        self.argument(DType::U64.into(), buffer_name(position), position).remove(0)
+    }
+
+    /// Reads the scalar argument at `position`, which is a `ty`.
+    pub fn scalar_argument(&mut self, ty: Type, position: usize) -> Vec<Register> {
+        self.argument(ty, param_name(position), arguments(self.kernel).count() + position)
+    }
+
+    /// Reads an argument by its `name`, or in a persistent kernel by its `position` among all.
+    fn argument(&mut self, ty: Type, name: String, position: usize) -> Vec<Register> {
+        if self.role != Role::Member {
+            return self.read("ld.param", ty, &format!("[{name}]"), None);
+        }
+        let offset = (FIRST_ARGUMENT + position) * ENTRY_BYTES;
+        self.read("ld.shared", ty, &format!("[%record+{offset}]"), None)
+    }
+
     /// What was written, as a block that declares its registers.
     pub fn finish(self) -> String {
         let declare = |(ty, count)| format!(".reg .{ty} %{ty}_<{count}>;\n");
@@ -90,6 +112,11 @@ impl<'a> Writer<'a> {
 
     pub fn line(&mut self, instruction: impl Display) {
         writeln!(self.text, "{instruction};").expect("a string takes any text");
+    }
+
+    /// Adds whole lines.
+    pub fn insert(&mut self, lines: &str) {
+        self.text += lines;
     }
 
     pub fn new_label(&mut self) -> String {

@@ -1,8 +1,13 @@
 //! Probes of matrix instructions, which check each unit's record against the hardware.
 
 use claret_kernel::DType::{F32, I32};
-use claret_kernel::ir::{LOAD_MATRIX_LANES, Orientation, Stmt, WarpGroupMma, WarpGroupStep};
-use claret_kernel::{Buffer, DType, Fragment, Kernel, MatrixUnit, Narrow, Position, Value};
+use claret_kernel::ir::{
+    LOAD_MATRIX_LANES, Orientation, Pipeline, Space, Stmt, TensorAxis, TensorCopy, WarpGroupLeft,
+    WarpGroupMma, WarpGroupStep,
+};
+use claret_kernel::{
+    Buffer, Builder, DType, Fragment, Kernel, MatrixUnit, Narrow, Position, Value,
+};
 
 use super::kernels::{probe, probe_with};
 
@@ -113,6 +118,7 @@ pub(super) fn warp_group_product(unit: MatrixUnit) -> Kernel {
             element(input, left(unit, first_row + at.row, at.column + depth), unit, unit.a_type)
         });
         let a = k.registers(&a.collect::<Vec<_>>()).iter().map(Value::id).collect();
+        let a = WarpGroupLeft::Registers(a);
         let places = positions(&unit.c.side_by_side(2), lane);
         let sums: Vec<_> =
             places.iter().map(|_| k.variable(k.int(1).cast(unit.sum_type))).collect();
@@ -130,4 +136,68 @@ pub(super) fn warp_group_product(unit: MatrixUnit) -> Kernel {
             right & is_product(unit, sum.get(), &at, unit.depth()..2 * unit.depth())
         })
     })
+}
+
+/// Two tiles, each of more turns than there are stages. The input's floats are multiplied as halves.
+/// `A` is its first four again and again, or in one turn of each tile zeros. `B` is its four rows of 32,
+/// and then zeros.
+pub(super) fn pipeline() -> Kernel {
+    const TILES: i32 = 2;
+    const TURNS: i32 = 3;
+    const STAGES: u32 = 2;
+    const ROW_FLOATS: u32 = TensorCopy::ROW_BYTES / 4;
+    let unit = MatrixUnit::NVIDIA_F16;
+    let left_rows = WarpGroupMma::LANES / unit.lanes() * unit.rows();
+    let left_floats = i64::from(left_rows * ROW_FLOATS);
+    let stage_floats = (left_rows + unit.columns()) * ROW_FLOATS;
+
+    let k = Builder::new("probe_pipeline", [WarpGroupMma::LANES, 1, 1]);
+    let input = k.input(F32);
+    let output = k.output(DType::Bool);
+    let floats = k.local(F32, STAGES * stage_floats);
+    let halves = k.buffer(unit.b_type, Space::Alias { of: floats.id() });
+    let item = k.local_id(0);
+    let axis = |extent: u32, stride: u32, length| {
+        let [extent, stride, start] = [extent, stride, 0].map(|it| k.int(it as i32).id());
+        TensorAxis { extent, stride, start, length }
+    };
+    let axes = vec![axis(ROW_FLOATS, 1, ROW_FLOATS), axis(4, ROW_FLOATS, unit.columns())];
+    k.for_range(k.group_id(0), k.int(TILES), k.group_count(0), |tile| {
+        let sums: Vec<_> = (0..unit.c.elements()).map(|_| k.variable(k.zero(F32))).collect();
+        let turn = k.declare(I32);
+        let stage = k.declare(I32);
+        let left = || stage * i64::from(stage_floats);
+        let fill = k.block(|| {
+            for first in (0..left_floats).step_by(4 * WarpGroupMma::LANES as usize) {
+                let to = floats.at(left() + item * 4 + first);
+                input.at(k.int(0)).masked(turn.ne(tile)).copy_async(to);
+            }
+            let to = floats.at(left() + left_floats).address();
+            k.push(Stmt::TensorCopy(TensorCopy { to, from: input.id(), axes }.into()));
+        });
+        let consume = k.block(|| {
+            let a = WarpGroupLeft::Local(halves.at(left() * 2).address());
+            let steps =
+                vec![WarpGroupStep { a, b: halves.at((left() + left_floats) * 2).address() }];
+            let sums = sums.iter().map(|sum| sum.id()).collect();
+            k.push(Stmt::WarpGroupMma(WarpGroupMma { unit, sums, steps, accumulate: true }.into()));
+            k.push(Stmt::WarpGroupMmaWait(1));
+        });
+        let [turns, turn, stage] = [k.int(TURNS), turn, stage].map(|value| value.id());
+        let pipeline = Pipeline { turns, turn, stage, stages: STAGES, fill, consume };
+        k.push(Stmt::Pipeline(pipeline.into()));
+
+        // A small whole number's low half is zero.
+        let high_half = |float: Value<'_>| {
+            let bits = k.value(float.id()).cast(F32).bitcast(DType::U32) >> 16;
+            bits.cast(DType::U16).bitcast(unit.b_type).cast(F32)
+        };
+        let row = (item % i64::from(unit.lanes())).position_in(&unit.c, 0).column;
+        let first = row * i64::from(ROW_FLOATS);
+        let term = |at: i32| high_half(k.int(at % 4)) * high_half(first + i64::from(at));
+        let step = (0..unit.depth() as i32 / 2).map(term).fold(k.zero(F32), |sum, it| sum + it);
+        let expected = row.lt(4).select(step * f64::from(TURNS - 1), 0);
+        output.at(item).masked((item % 2).eq(tile)).store(sums[0].get().eq(expected));
+    });
+    k.finish()
 }

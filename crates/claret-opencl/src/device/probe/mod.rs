@@ -3,16 +3,16 @@
 mod kernels;
 mod matrices;
 
-use claret_kernel::DType::U32;
+use claret_kernel::DType::U64;
 use claret_kernel::{Kernel, MatrixUnit, Scalar};
 
 use self::kernels::{
     GRID, async_copy, counting, follower, fourth_launch, grid_positions, local_memory,
     math_library, scalar_instructions, sub_groups,
 };
-use self::matrices::{TEAMS, load_matrix, matrix_product, warp_group_product};
+use self::matrices::{TEAMS, load_matrix, matrix_product, pipeline, warp_group_product};
 use crate::driver::Assembler;
-use crate::{Buffer, Context, Queue, Recorder, Result};
+use crate::{Buffer, Context, Function, Queue, Recorder, Result, Script};
 
 /// The local memory that NVIDIA's generations allow a work-group, in bytes.
 const KNOWN_LOCAL_BYTES: [u64; 4] = [227 << 10, 163 << 10, 99 << 10, 64 << 10];
@@ -84,6 +84,7 @@ fn check_ptx(context: &mut Context) -> Result<()> {
     target.async_copy = false;
     target.load_matrix = false;
     target.warp_group_mma = false;
+    target.warp_specialization = false;
     target.paired_halves = false;
     target.persistent_items = None;
     target.matrix_units.retain(|unit| !MatrixUnit::NVIDIA.contains(unit));
@@ -106,6 +107,12 @@ fn check_matrix_units(context: &mut Context) -> Result<()> {
         if !is_usable {
             context.device.target.matrix_units.retain(|&other| other != unit);
         }
+    }
+    let target = &mut context.device.target;
+    target.warp_specialization &=
+        target.warp_group_mma && target.matrix_units.contains(&MatrixUnit::NVIDIA_F16);
+    if target.warp_specialization && !passes(context, pipeline())? {
+        context.device.target.warp_specialization = false;
     }
     Ok(())
 }
@@ -157,13 +164,13 @@ fn filled(context: &Context, queue: &Queue, bytes: &[u8]) -> Result<Buffer> {
 }
 
 impl Probe {
-    fn members(&self) -> Vec<crate::Member<'_>> {
-        crate::Member::in_turn(&Vec::from_iter(&self.kernels))
+    fn function(&self) -> Function<'_> {
+        Function::in_turn(&Vec::from_iter(&self.kernels))
     }
 
     /// What went wrong; empty if nothing did.
     fn complaint(&self, context: &Context) -> Result<String> {
-        let key = ("verdict", context.source_of(&self.members())?);
+        let key = ("verdict", context.source_of(&self.function())?);
         if let Some(complaint) = context.cache.get(&key) {
             return Ok(String::from_utf8_lossy(&complaint).into());
         }
@@ -183,17 +190,18 @@ impl Probe {
         let mut verdicts = vec![0; self.kernels[0].group_items() as usize];
         let input = filled(context, &queue, &counting())?;
         let output = filled(context, &queue, &verdicts)?;
-        let mut launch = context.build_merged(&[&self.members()], &|_, _| ())?[0].launch()?;
+        let mut launch = context.build_functions(&[self.function()], &|_, _| ())?[0].launch()?;
         let count = self.kernels.len();
         for position in 0..count {
             launch.set_buffer(2 * position, &input)?;
             launch.set_buffer(2 * position + 1, &output)?;
         }
+        launch.set_workspace(&filled(context, &queue, &context.workspace())?)?;
         if count > 1 {
-            let counter = filled(context, &queue, &0_u32.to_le_bytes())?;
-            launch.set_buffer(2 * count, &counter)?;
+            let table = Script::in_turn(&Vec::from_iter(&self.kernels)).table();
+            launch.set_buffer(2 * count, &filled(context, &queue, &table)?)?;
             for position in 0..count {
-                launch.set_param(position, Scalar::int(U32, 1))?;
+                launch.set_param(position, Scalar::int(U64, 1))?;
             }
         }
         let _turn = context.take_turn();
@@ -236,6 +244,7 @@ mod tests {
             sub_groups(64),
             async_copy(),
             load_matrix(),
+            pipeline(),
             local_memory(target.local_memory),
         ];
         let products = target.matrix_units.iter().copied().map(matrix_product);

@@ -2,9 +2,9 @@
 
 use claret_graph::fuse::volume;
 use claret_graph::{Expr, Kind};
-use claret_kernel::{BlockedSum, DType, Index, Variable};
+use claret_kernel::{BlockedSum, DType, Index, Value, Variable};
 
-use super::tiling::Layout;
+use super::tiling::{Instruction, Layout};
 use crate::emit::{Emitter, Summation};
 use crate::matrix::window::{Span, Window};
 use crate::task::point::Point;
@@ -26,8 +26,6 @@ pub(super) struct Block<'e, 'k> {
     pub terms: Index,
     /// The number of slices that it takes.
     pub turns: Index,
-    /// The number of work-groups.
-    pub groups: Index,
     piece: Index,
     pieces: Index,
 }
@@ -58,6 +56,8 @@ impl Totals<'_> {
 
 /// The most bytes of right operands that a GPU's shared cache is trusted to keep.
 const BAND_BYTES: i64 = 12 << 20;
+/// Specialised groups stay in step, and load soonest when neighbours want the same weights.
+const SPECIALIZED_BAND_BYTES: i64 = 1 << 20;
 
 /// The bands of columns that a GPU's work-groups go through in turn, each with all the rows, so that
 /// large weights are read from memory once. This is known as tile swizzling.
@@ -69,31 +69,71 @@ fn bands(contraction: &Contraction, layout: Layout) -> Option<i64> {
     let tiles = volume(&axes.n).div_ceil(layout.output.columns).as_constant()?;
     let slices = volume(&axes.k).div_ceil(layout.tiling.depth).as_constant()?;
     let tile_bytes = slices * i64::from(layout.right_slice_bytes()) * siblings.len() as i64;
-    let widest = (BAND_BYTES / tile_bytes.max(1)).min(tiles).max(1);
+    let most_bytes = match layout.tiling.instruction {
+        Instruction::Specialized => SPECIALIZED_BAND_BYTES,
+        _ => BAND_BYTES,
+    };
+    let widest = (most_bytes / tile_bytes.max(1)).min(tiles).max(1);
     (1..=widest).rev().find(|width| tiles % width == 0).map(|width| (tiles / width).max(1))
 }
 
-impl<'e, 'k> Block<'e, 'k> {
-    pub fn new(e: &'e Emitter<'k>, contraction: &'e Contraction, layout: Layout) -> Self {
+/// The tiles of a contraction, in the order that they are taken.
+pub(super) struct Grid {
+    pieces: Index,
+    batches: Index,
+    bands: Index,
+    row_tiles: Index,
+    siblings: Index,
+    /// The tiles across a band.
+    band_width: Index,
+}
+
+impl Grid {
+    pub fn new(contraction: &Contraction, layout: Layout) -> Self {
         let axes = &contraction.axes;
-        let [batches, m, n, terms] = [&axes.g, &axes.m, &axes.n, &axes.k].map(|axes| volume(axes));
-        let pieces = volume(contraction.piece.as_slice());
-        let row_tiles = m.div_ceil(layout.output.rows);
+        let bands = Index::from(bands(contraction, layout).unwrap_or(1));
+        Self {
+            pieces: volume(contraction.piece.as_slice()),
+            batches: volume(&axes.g),
+            row_tiles: volume(&axes.m).div_ceil(layout.output.rows),
+            siblings: contraction.siblings.len().into(),
+            band_width: volume(&axes.n).div_ceil(layout.output.columns) / &bands,
+            bands,
+        }
+    }
+
+    fn shape(&self) -> [Index; 6] {
+        let Self { pieces, batches, bands, row_tiles, siblings, band_width } = self;
+        [pieces, batches, bands, row_tiles, siblings, band_width].map(Index::clone)
+    }
+
+    pub fn tiles(&self) -> Index {
+        self.shape().iter().product()
+    }
+}
+
+impl<'e, 'k> Block<'e, 'k> {
+    /// The block of the tile with this `number` in `grid`.
+    pub fn new(
+        e: &'e Emitter<'k>,
+        contraction: &'e Contraction,
+        layout: Layout,
+        grid: &Grid,
+        number: Value<'k>,
+    ) -> Self {
+        let axes = &contraction.axes;
+        let [m, n, terms] = [&axes.m, &axes.n, &axes.k].map(|axes| volume(axes));
         let height = match layout.atom.panels() {
             // With few cores, tiles of even height matter more than a constant one.
             Some(shape) => {
-                (m.div_ceil(&row_tiles).div_ceil(shape.rows) * shape.rows).least(layout.tile.rows)
+                let even = m.div_ceil(&grid.row_tiles);
+                (even.div_ceil(shape.rows) * shape.rows).least(layout.tile.rows)
             }
             None => layout.output.rows.into(),
         };
         let width = layout.output.columns;
-        let siblings = contraction.siblings.len().into();
-        let column_tiles = n.div_ceil(width);
-        let bands = Index::from(bands(contraction, layout).unwrap_or(1));
-        let band_width = &column_tiles / &bands;
-        let grid = [pieces.clone(), batches, bands, row_tiles, siblings, band_width.clone()];
-        let [piece, batch, band, row_tile, sibling, in_band] = e.group(&grid);
-        let column_tile = band * band_width + in_band;
+        let [piece, batch, band, row_tile, sibling, in_band] = e.coordinates(number, &grid.shape());
+        let column_tile = band * &grid.band_width + in_band;
         Self {
             e,
             contraction,
@@ -105,11 +145,10 @@ impl<'e, 'k> Block<'e, 'k> {
             sibling,
             rows: Span { extent: m, origin: row_tile * &height, size: height },
             columns: Span { extent: n, origin: column_tile * width, size: width.into() },
-            turns: (terms.div_ceil(layout.tiling.depth) - &piece).div_ceil(&pieces),
+            turns: (terms.div_ceil(layout.tiling.depth) - &piece).div_ceil(&grid.pieces),
             terms,
-            groups: grid.iter().product(),
             piece,
-            pieces,
+            pieces: grid.pieces.clone(),
         }
     }
 
@@ -192,6 +231,15 @@ impl<'e, 'k> Block<'e, 'k> {
         self.for_each_result(self.columns.clone(), terms, |result, n, k| {
             self.right_element(result, n, k)
         })
+    }
+
+    /// The same for just one `result`.
+    pub fn right_of(&self, result: u32, turn: &Index) -> Window<'_> {
+        Window {
+            element: Box::new(move |n, k| self.right_element(&result.into(), n, k)),
+            rows: self.columns.clone(),
+            columns: self.slice(turn, self.right_terms()),
+        }
     }
 
     /// The weights for `turn` as words, with each strip's `records` along a row.

@@ -9,7 +9,7 @@ use claret_kernel::{DeviceClass, Index, Target, Var};
 use itertools::iproduct;
 
 use super::Gemm;
-use super::block::Block;
+use super::block::{Block, Grid};
 use super::register_tile::{RegisterTile, Share};
 use super::tiling::{Instruction, Layout, Problem, Tiling};
 use crate::emit::{Emitter, Lanes, Summation};
@@ -191,10 +191,12 @@ impl<'a> Template<'a> for Direct<'a> {
     }
 
     fn generate(&self, e: &Emitter<'_>, tiling: Tiling) -> Index {
-        let block = Block::new(e, self.gemm.contraction, self.gemm.layout(tiling));
+        let layout = self.gemm.layout(tiling);
+        let grid = Grid::new(self.gemm.contraction, layout);
+        let block = Block::new(e, self.gemm.contraction, layout, &grid, e.k.group_id(0));
         let tile = RegisterTile::new(&block);
         tile.sum();
         tile.store();
-        block.groups.clone()
+        grid.tiles()
     }
 }

@@ -7,19 +7,33 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::block::Block;
-use crate::emit::{Evaluator, Lanes, Mask};
+use crate::emit::{Evaluator, Lanes, Mask, Writes};
 use crate::matrix::tile::Tile;
 use crate::task::point::Point;
 
 /// Vectors that a work-item loads for before it stores any.
 const IN_FLIGHT: u32 = 4;
 
-/// The stores of one of a contraction's sibling products.
-pub(super) struct Epilogue<'e, 'k> {
+/// The stores of all of a contraction's sibling products.
+pub(super) struct Epilogues<'e, 'k>(Vec<Epilogue<'e, 'k>>);
+
+impl<'e, 'k> Epilogues<'e, 'k> {
+    pub fn start(block: &'e Block<'e, 'k>) -> Self {
+        let siblings = 0..block.contraction.siblings.len();
+        Self(siblings.map(|number| Epilogue::start(block, number)).collect())
+    }
+
+    pub fn finish(self, sums: &Tile<'k>) {
+        for epilogue in self.0 {
+            epilogue.finish(sums);
+        }
+    }
+}
+
+/// The stores of one of them.
+struct Epilogue<'e, 'k> {
     block: &'e Block<'e, 'k>,
-    stores: Vec<Store>,
-    /// What the stores read as their results after the sums: see [`Self::hoist_columns`].
-    of_columns: Vec<Value<'k>>,
+    parts: ColumnParts<'k>,
     lanes: Lanes,
     /// Whether the work-group's tile belongs to this product.
     mine: Mask,
@@ -27,13 +41,84 @@ pub(super) struct Epilogue<'e, 'k> {
     early: Option<Vec<Vector<'e, 'k>>>,
 }
 
-/// One vector of the tile.
-struct Vector<'e, 'k> {
+/// One vector of a tile.
+pub(super) struct Vector<'e, 'k> {
     row: Index,
     chunk: Index,
-    point: Point,
-    mask: Mask,
-    evaluator: Evaluator<'e, 'k>,
+    pub point: Point,
+    pub mask: Mask,
+    pub evaluator: Evaluator<'e, 'k>,
+}
+
+impl<'e, 'k> Vector<'e, 'k> {
+    /// The one with the number `chunk` in a `row` of `block`.
+    pub fn new(
+        block: &'e Block<'e, 'k>,
+        lanes: Lanes,
+        row: Index,
+        chunk: Index,
+        mut mask: Mask,
+    ) -> Self {
+        let Block { e, contraction, rows, columns, .. } = block;
+        let is_single_item = block.layout.atom.is_single_item();
+        let m = &rows.origin + &row;
+        let n = &columns.origin + lanes.of(&chunk);
+        // A single work-item's loops stay inside the product, but for a last partial vector.
+        if !is_single_item {
+            mask = mask.below(&m, &rows.extent);
+        }
+        if !is_single_item || !columns.extent.is_multiple_of(lanes.0) {
+            mask = mask.below(&n, &columns.extent);
+        }
+        let point = block.point.with(&contraction.axes.m, &m).with(&contraction.axes.n, &n);
+        Self { row, chunk, point, mask, evaluator: Evaluator::new(e, lanes, &[]) }
+    }
+
+    /// Computes its stores, given its `sums` for each result.
+    pub fn prepare(
+        mut self,
+        sums: impl Iterator<Item = Value<'k>>,
+        parts: &ColumnParts<'k>,
+    ) -> Writes<'e, 'k> {
+        self.evaluator.results.extend(sums.chain(parts.values.iter().copied()));
+        self.evaluator.prepare(&parts.stores, &self.point, &self.mask)
+    }
+}
+
+/// The parts of some stores that are the same down a column, computed once.
+pub(super) struct ColumnParts<'k> {
+    /// The stores, which read the parts as their results after the sums.
+    stores: Vec<Store>,
+    values: Vec<Value<'k>>,
+}
+
+impl<'k> ColumnParts<'k> {
+    /// Leaves `stores` as they are.
+    fn none(stores: &[Store]) -> Self {
+        Self { stores: stores.into(), values: Vec::new() }
+    }
+
+    /// Those of `stores`, for the vectors with the number `chunk` in the rows of `block`.
+    pub fn new(block: &Block<'_, 'k>, stores: &[Store], lanes: Lanes, chunk: &Index) -> Self {
+        let Block { e, contraction, columns, point, .. } = block;
+        let n = &columns.origin + lanes.of(chunk);
+        let point = point.with(&contraction.axes.n, &n);
+        let mask = Mask::default().below(&n, &columns.extent);
+
+        let mut parts = Vec::new();
+        for store in stores {
+            steady_parts(&store.value, &contraction.axes.m, &mut parts);
+        }
+        let mut evaluator = Evaluator::new(e, lanes, &[]);
+        let values = parts.iter().map(|part| evaluator.value(&point.expr(part), &mask)).collect();
+        let result = |part: &Expr| {
+            let number = parts.iter().position(|other| other == part)?;
+            Some(Expr::result(contraction.results as usize + number, part.dtype()))
+        };
+        let store =
+            |store: &Store| Store { value: store.value.replace_parts(result), ..store.clone() };
+        Self { stores: stores.iter().map(store).collect(), values }
+    }
 }
 
 /// The width of the vectors that `stores` are written in.
@@ -70,13 +155,12 @@ fn steady_parts(expr: &Expr, rows: &[Var], parts: &mut Vec<Expr>) {
 
 impl<'e, 'k> Epilogue<'e, 'k> {
     /// The epilogue of the sibling product with this `number`.
-    pub fn start(block: &'e Block<'e, 'k>, number: usize) -> Self {
+    fn start(block: &'e Block<'e, 'k>, number: usize) -> Self {
         let stores = &block.contraction.siblings[number];
         let mine = Mask::default().only_where(&block.sibling, number);
         let mut epilogue = Self {
             block,
-            stores: stores.clone(),
-            of_columns: Vec::new(),
+            parts: ColumnParts::none(stores),
             lanes: store_lanes(block, stores),
             mine,
             early: None,
@@ -102,19 +186,8 @@ impl<'e, 'k> Epilogue<'e, 'k> {
         tile.rows * tile.columns / self.lanes.0
     }
 
-    fn vector(&self, row: Index, chunk: Index, mut mask: Mask) -> Vector<'e, 'k> {
-        let Block { e, contraction, rows, columns, .. } = self.block;
-        let m = &rows.origin + &row;
-        let n = &columns.origin + self.lanes.of(&chunk);
-        // A single work-item's loops stay inside the product, but for a last partial vector.
-        if !self.is_single_item() {
-            mask = mask.below(&m, &rows.extent);
-        }
-        if !self.is_single_item() || !columns.extent.is_multiple_of(self.lanes.0) {
-            mask = mask.below(&n, &columns.extent);
-        }
-        let point = self.block.point.with(&contraction.axes.m, &m).with(&contraction.axes.n, &n);
-        Vector { row, chunk, point, mask, evaluator: Evaluator::new(e, self.lanes, &[]) }
+    fn vector(&self, row: Index, chunk: Index, mask: Mask) -> Vector<'e, 'k> {
+        Vector::new(self.block, self.lanes, row, chunk, mask)
     }
 
     /// The vectors that a work-item of a GPU's group takes together.
@@ -134,18 +207,17 @@ impl<'e, 'k> Epilogue<'e, 'k> {
         let layout = self.block.layout;
         let rows = layout.output.rows;
         let lanes = self.lanes.0;
-        let prepare = |mut vector: Vector<'e, 'k>| {
-            for result in 0..self.block.contraction.results {
+        let prepare = |vector: Vector<'e, 'k>| {
+            let sum = |result: u32| {
                 let column = &vector.chunk * lanes + result * layout.output.columns;
                 let part = |part: u32| {
                     let row = vector.row.least(rows - 1) + part * rows;
                     sums.place(self.block.e, row, &column, lanes).load()
                 };
-                let parts = (0..layout.tiling.split.teams.depth).map(part);
-                vector.evaluator.results.extend(parts.reduce(|sum, part| sum + part));
-            }
-            vector.evaluator.results.extend(&self.of_columns);
-            vector.evaluator.prepare(&self.stores, &vector.point, &vector.mask)
+                (0..layout.tiling.split.teams.depth).map(part).reduce(|sum, part| sum + part)
+            };
+            let sums = (0..self.block.contraction.results).flat_map(sum).collect_vec();
+            vector.prepare(sums.into_iter(), &self.parts)
         };
         for writes in vectors.into_iter().map(prepare).collect_vec() {
             writes.write();
@@ -155,32 +227,15 @@ impl<'e, 'k> Epilogue<'e, 'k> {
     /// Computes once the parts of the stores that are the same down a column, if all of a work-item's
     /// vectors are in the same columns.
     fn hoist_columns(&mut self) {
-        let Block { e, contraction, columns, point, .. } = self.block;
+        let e = self.block.e;
         let across = self.block.layout.output.columns / self.lanes.0;
-        if !e.threads.is_multiple_of(across) {
-            return;
-        }
-        let n = &columns.origin + self.lanes.of(&(&e.thread % across));
-        let point = point.with(&contraction.axes.n, &n);
-        let mask = Mask::default().below(&n, &columns.extent);
-
-        let mut parts = Vec::new();
-        for store in &self.stores {
-            steady_parts(&store.value, &contraction.axes.m, &mut parts);
-        }
-        let mut evaluator = Evaluator::new(e, self.lanes, &[]);
-        self.of_columns =
-            parts.iter().map(|part| evaluator.value(&point.expr(part), &mask)).collect();
-        let result = |part: &Expr| {
-            let number = parts.iter().position(|other| other == part)?;
-            Some(Expr::result(contraction.results as usize + number, part.dtype()))
-        };
-        for store in &mut self.stores {
-            store.value = store.value.replace_parts(result);
+        if e.threads.is_multiple_of(across) {
+            let chunk = &e.thread % across;
+            self.parts = ColumnParts::new(self.block, &self.parts.stores, self.lanes, &chunk);
         }
     }
 
-    pub fn finish(mut self, sums: &Tile<'k>) {
+    fn finish(mut self, sums: &Tile<'k>) {
         let e = self.block.e;
         e.k.when(e.test(Lanes(1), &self.mine), || match self.early.take() {
             Some(vectors) => self.store(sums, vectors),

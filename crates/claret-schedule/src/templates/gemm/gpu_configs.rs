@@ -109,7 +109,10 @@ fn sliced(
         let stages = stages_for(problem, depth, stages);
         (!is_too_deep && !is_too_shallow).then_some(Tiling { split, depth, stages, instruction })
     };
-    iproduct!(splits, [1, 2, 4], stages).filter_map(tiling).collect()
+    // Plain multiply-adds have short steps, and spend less at barriers with eight if registers allow.
+    let has_room = atom == Atom::Fma && !target.async_copy && target.item_registers.is_none();
+    let steps = [1, 2, 4].into_iter().chain(has_room.then_some(8));
+    iproduct!(splits, steps, stages).filter_map(tiling).collect()
 }
 
 fn warp_group_tilings(

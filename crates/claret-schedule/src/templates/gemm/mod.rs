@@ -14,18 +14,23 @@ mod epilogue;
 mod gpu_configs;
 mod lines;
 mod pipeline;
+mod register_epilogue;
 mod register_tile;
+mod specialized;
+mod specialized_configs;
 mod tile_configs;
 pub(super) mod tiling;
+
+use std::cell::OnceCell;
 
 use claret_graph::Schedule;
 use claret_graph::fuse::volume;
 use claret_kernel::{Index, Target};
-use itertools::Itertools;
 
-use self::block::Block;
-use self::epilogue::Epilogue;
-use self::tiling::{Layout, Problem, Tiling};
+use self::block::{Block, Grid};
+use self::epilogue::Epilogues;
+use self::specialized::Feed;
+use self::tiling::{Instruction, Layout, Problem, Tiling};
 use super::template::{Cost, Template, overloads, spill_factor};
 use crate::emit::{Emitter, Summation};
 use crate::task::atom::Atom;
@@ -33,13 +38,22 @@ use crate::task::sizes::Sizes;
 use crate::task::{Contraction, Task, Work};
 
 pub(super) struct Gemm<'a> {
+    task: &'a Task,
     contraction: &'a Contraction,
     target: &'a Target,
+    feeds: OnceCell<Option<[Feed; 2]>>,
 }
 
 impl Gemm<'_> {
     fn layout(&self, tiling: Tiling) -> Layout {
         Layout::new(self.contraction, tiling)
+    }
+
+    /// How a specialised kernel would feed its operands, which is much the same with any `tiling`.
+    fn feeds(&self, tiling: Tiling) -> Option<[Feed; 2]> {
+        let find =
+            || specialized::feeds(self.task, self.contraction, self.target, self.layout(tiling));
+        *self.feeds.get_or_init(find)
     }
 
     fn pieces(&self) -> Index {
@@ -58,7 +72,8 @@ impl<'a> Template<'a> for Gemm<'a> {
 
     fn new(task: &'a Task, target: &'a Target) -> Option<Self> {
         let Work::Contract(contraction) = &task.work else { return None };
-        contraction.statistics.is_empty().then_some(Self { contraction, target })
+        let feeds = OnceCell::new();
+        contraction.statistics.is_empty().then_some(Self { task, contraction, target, feeds })
     }
 
     fn problem(&self, sizes: &Sizes<'_>) -> Problem {
@@ -80,7 +95,13 @@ impl<'a> Template<'a> for Gemm<'a> {
             Atom::Tiles { vectors, .. } => {
                 tile_configs::configs(self.contraction, vectors, self.target, problem)
             }
-            _ => gpu_configs::configs(self.contraction, self.target, problem),
+            _ => {
+                let mut all =
+                    specialized_configs::configs(self.task, self.contraction, self.target, problem);
+                all.retain(|&tiling| self.feeds(tiling).is_some());
+                all.extend(gpu_configs::configs(self.contraction, self.target, problem));
+                all
+            }
         }
     }
 
@@ -92,6 +113,17 @@ impl<'a> Template<'a> for Gemm<'a> {
         }
         if layout.atom.is_single_item() {
             return cpu_configs::cycles(self.contraction, layout, self.target, problem).into();
+        }
+        if tiling.instruction == Instruction::Specialized {
+            let feeds = self.feeds(tiling).expect("the config fits");
+            return specialized_configs::cycles(
+                self.contraction,
+                layout,
+                feeds,
+                self.target,
+                problem,
+            )
+            .into();
         }
         let registers = gpu_configs::live_registers(self.contraction, layout, problem);
         Cost {
@@ -132,16 +164,16 @@ impl<'a> Template<'a> for Gemm<'a> {
     }
 
     fn generate(&self, e: &Emitter<'_>, tiling: Tiling) -> Index {
-        let block = Block::new(e, self.contraction, self.layout(tiling));
-        let siblings = 0..self.contraction.siblings.len();
-        let epilogues = siblings.map(|number| Epilogue::start(&block, number)).collect_vec();
-        let sums = match block.layout.atom.panels() {
-            Some(shape) => cpu::sum(&block, shape),
-            None => pipeline::sum(&block),
-        };
-        for epilogue in epilogues {
-            epilogue.finish(&sums);
+        let layout = self.layout(tiling);
+        if tiling.instruction == Instruction::Specialized {
+            return specialized::generate(e, self.contraction, layout);
         }
-        block.groups.clone()
+        let grid = Grid::new(self.contraction, layout);
+        let block = Block::new(e, self.contraction, layout, &grid, e.k.group_id(0));
+        match block.layout.atom.panels() {
+            Some(shape) => Epilogues::start(&block).finish(&cpu::sum(&block, shape)),
+            None => pipeline::run(&block),
+        }
+        grid.tiles()
     }
 }

@@ -6,6 +6,7 @@ use claret_kernel::{Buffer, DType, Index, Position, Value};
 use itertools::Itertools;
 
 use super::block::Block;
+use super::epilogue::Epilogues;
 use crate::emit::{Evaluator, Lanes};
 use crate::matrix::accumulators::{Accumulators, Left, Rounded};
 use crate::matrix::decode::{self, Record};
@@ -32,14 +33,14 @@ struct Stage<'k> {
     right: SharedOperand<'k>,
 }
 
-/// Leaves the block's sums in a tile of local memory, which takes the stages' place.
-pub(super) fn sum<'k>(block: &Block<'_, 'k>) -> Tile<'k> {
+/// Runs the whole of `block`. Its sums go through a tile of local memory, which takes the stages' place.
+pub(super) fn run<'k>(block: &Block<'_, 'k>) {
     let e = block.e;
     let layout = block.layout;
     let atom = layout.atom;
     let memory = e.k.local(atom.sum_type(), layout.local_bytes() / 4);
     let pipeline = Pipeline::new(block, memory);
-    pipeline.fill();
+    let epilogues = pipeline.fill(|| Epilogues::start(block));
 
     let sums = Accumulators::new(e, atom, layout.tiling.split);
     let totals = block.totals(sums.all());
@@ -64,7 +65,7 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>) -> Tile<'k> {
         sums.spill(&c);
     }
     e.k.barrier();
-    c
+    epilogues.finish(&c);
 }
 
 impl<'b, 'k> Pipeline<'b, 'k> {
@@ -115,18 +116,29 @@ impl<'b, 'k> Pipeline<'b, 'k> {
         }
     }
 
-    /// Starts staging the slice for `turn`.
-    fn fetch(&self, turn: &Index) -> Vec<Fetched<'k>> {
+    /// Starts staging the product's right operand for `turn`.
+    fn fetch_right(&self, turn: &Index) -> Fetched<'k> {
         let e = self.block.e;
         let stage = self.stage(turn);
-        let (left, right) = match self.block.layout.records {
-            Some(records) => (self.block.records(turn, records), self.block.left(turn)),
-            None => (self.block.left(turn), self.block.right(turn)),
-        };
-        let left = left.fetch_async(e, &stage.left);
-        let right = right.fetch_async(e, &stage.right.whole);
+        match self.block.layout.records {
+            Some(records) => self.block.records(turn, records).fetch_async(e, &stage.left),
+            None => self.block.right(turn).fetch_async(e, &stage.right.whole),
+        }
+    }
+
+    /// The same for its left operand, which ends the slice's batch of copies.
+    fn fetch_left(&self, turn: &Index) -> Fetched<'k> {
+        let e = self.block.e;
+        let Stage { left, right } = self.stage(turn);
+        let tile = if self.block.layout.records.is_some() { right.whole } else { left };
+        let fetched = self.block.left(turn).fetch_async(e, &tile);
         e.commit_copies();
-        vec![left, right]
+        fetched
+    }
+
+    /// Starts staging the slice for `turn`.
+    fn fetch(&self, turn: &Index) -> Vec<Fetched<'k>> {
+        vec![self.fetch_right(turn), self.fetch_left(turn)]
     }
 
     /// Ends the staging of what async copies could not move.
@@ -149,9 +161,16 @@ impl<'b, 'k> Pipeline<'b, 'k> {
         }
     }
 
-    fn fill(&self) {
-        self.write((0..self.ahead).flat_map(|turn| self.fetch(&turn.into())).collect_vec());
+    /// Starts on the first slices, and runs `meanwhile`. Weights come first, since they need not wait
+    /// for the kernel before this one.
+    fn fill<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        let turns = || (0..self.ahead).map(Index::from);
+        let mut fetched = turns().map(|turn| self.fetch_right(&turn)).collect_vec();
+        fetched.extend(turns().map(|turn| self.fetch_left(&turn)));
+        let result = meanwhile();
+        self.write(fetched);
         self.make_lo_parts(&0.into());
+        result
     }
 
     fn await_slice(&self, turn: &Index) {
@@ -192,6 +211,11 @@ impl<'b, 'k> Pipeline<'b, 'k> {
     fn multiply(&self, sums: &Accumulators<'_, 'k>, turn: &Index) {
         let layout = self.block.layout;
         let Stage { left, right } = self.stage(turn);
+        if layout.is_warp_group() && layout.records.is_none() && layout.atom.takes_staged() {
+            let started = sums.start_staged(&left, &right.whole, layout.tiling.depth);
+            self.write(self.refill(turn));
+            return if layout.overlaps() { sums.await_earlier(started) } else { started.finish() };
+        }
         let left = self.left_operand(sums, left);
         let own_terms = layout.tiling.depth / layout.tiling.split.teams.depth;
         let instructions = layout.atom.unit().map_or(0, |unit| own_terms / unit.depth());

@@ -15,6 +15,8 @@ pub enum Instruction {
     Atom,
     /// The warp-group form of its matrix unit.
     WarpGroup,
+    /// The same, with [warp specialisation](super::specialized).
+    Specialized,
     /// Plain multiply-adds, though it has a matrix unit.
     Fma,
     /// Multiply-adds of pairs of halves, whose sums join `F32` ones after each slice.
@@ -45,25 +47,35 @@ struct StoredTiling {
     fma: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pairs: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    specialized: bool,
 }
 
 impl From<StoredTiling> for Tiling {
-    fn from(StoredTiling { split, depth, stages, wide, fma, pairs }: StoredTiling) -> Self {
-        let instruction = match (wide, fma, pairs) {
-            (true, _, _) => Instruction::WarpGroup,
-            (_, true, _) => Instruction::Fma,
-            (_, _, true) => Instruction::Pairs,
+    fn from(stored: StoredTiling) -> Self {
+        let instruction = match stored {
+            StoredTiling { specialized: true, .. } => Instruction::Specialized,
+            StoredTiling { wide: true, .. } => Instruction::WarpGroup,
+            StoredTiling { fma: true, .. } => Instruction::Fma,
+            StoredTiling { pairs: true, .. } => Instruction::Pairs,
             _ => Instruction::Atom,
         };
+        let StoredTiling { split, depth, stages, .. } = stored;
         Self { split, depth, stages, instruction }
     }
 }
 
 impl From<Tiling> for StoredTiling {
     fn from(Tiling { split, depth, stages, instruction }: Tiling) -> Self {
-        let wide = instruction == Instruction::WarpGroup;
-        let fma = instruction == Instruction::Fma;
-        Self { split, depth, stages, wide, fma, pairs: instruction == Instruction::Pairs }
+        Self {
+            split,
+            depth,
+            stages,
+            wide: instruction == Instruction::WarpGroup,
+            fma: instruction == Instruction::Fma,
+            pairs: instruction == Instruction::Pairs,
+            specialized: instruction == Instruction::Specialized,
+        }
     }
 }
 

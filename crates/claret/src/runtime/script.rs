@@ -1,0 +1,142 @@
+//! Makes one call of a persistent kernel from a run of launches.
+
+use std::sync::Arc;
+
+use claret_kernel::fingerprint;
+use claret_kernel::ir::Space;
+use claret_opencl::{Contents, Region, Script, Step};
+use claret_schedule::{Launch, Slot};
+use itertools::{Itertools, izip};
+
+use super::call::{Call, Form, Persistent};
+use super::prefetch::Prefetch;
+use super::slabs::Home;
+
+/// A call takes at least this many slabs, so its code can be built before weights have their homes.
+const LEAST_SLABS: usize = 2;
+
+/// The buffers of `launch`, each with whether it may be written. Faults are reported atomically.
+fn accesses(launch: &Launch) -> impl Iterator<Item = (Slot, bool)> {
+    let is_written = launch.kernel.buffers.iter().filter_map(|buffer| match buffer.space {
+        Space::Global { writable } | Space::Image { writable } => Some(writable),
+        _ => None,
+    });
+    launch.buffers.iter().copied().zip(is_written).filter(|&(slot, _)| slot != Slot::Fault)
+}
+
+/// For each of `launches`, whether it must wait for the one before it. One need not if it has no
+/// conflict with any since the last that waited.
+fn waits(launches: &[Launch]) -> Vec<bool> {
+    let mut running: Vec<(Slot, bool)> = Vec::new();
+    let must_wait = |launch: &Launch| {
+        let conflicts = |(slot, writes): (Slot, bool)| {
+            running.iter().any(|&(other, other_writes)| slot == other && (writes || other_writes))
+        };
+        let waits = accesses(launch).any(conflicts);
+        if waits {
+            running.clear();
+        }
+        running.extend(accesses(launch));
+        waits
+    };
+    launches.iter().map(must_wait).collect()
+}
+
+fn contents(launch: &Launch) -> Vec<Contents> {
+    let of_buffer = |slot: &Slot| match slot {
+        Slot::Weight(_) => Contents::Constant,
+        _ => Contents::Varying,
+    };
+    launch.buffers.iter().map(of_buffer).collect()
+}
+
+/// What tells the members of a persistent kernel apart.
+pub fn member_id(launch: &Launch) -> u128 {
+    fingerprint(&(launch.id, contents(launch)))
+}
+
+/// The position of `item` in `list`, to which it is added unless one that `is_same` is there.
+fn position<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) -> usize {
+    list.iter().position(is_same).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
+/// The distinct arguments of a call.
+struct Arguments<'a> {
+    home: &'a dyn Fn(usize) -> Home,
+    buffers: Vec<Slot>,
+    params: Vec<usize>,
+}
+
+impl Arguments<'_> {
+    fn region(&mut self, slot: Slot) -> Region {
+        let home = |slot: &Slot| match *slot {
+            Slot::Weight(number) => Some((self.home)(number)),
+            _ => None,
+        };
+        let own = home(&slot);
+        let is_same = |other: &Slot| match (own, home(other)) {
+            (Some(own), Some(other)) => own.slab == other.slab,
+            _ => *other == slot,
+        };
+        let buffer = position(&mut self.buffers, slot, is_same);
+        Region { buffer, offset: own.map_or(0, |home| home.offset) }
+    }
+
+    fn param(&mut self, param: usize) -> usize {
+        position(&mut self.params, param, |&other| other == param)
+    }
+
+    fn prefetch(&mut self, prefetch: &Prefetch) -> claret_opencl::Prefetch {
+        let mut start = self.region(prefetch.slot);
+        start.offset += prefetch.start;
+        claret_opencl::Prefetch { start, bytes_per_worker: prefetch.bytes_per_worker }
+    }
+
+    /// Repeats a slab until there are [`LEAST_SLABS`], if there is one.
+    fn pad_slabs(&mut self) {
+        let slabs = self.buffers.iter().filter(|slot| matches!(slot, Slot::Weight(_)));
+        let slabs = slabs.copied().collect_vec();
+        let missing = LEAST_SLABS.saturating_sub(slabs.len());
+        self.buffers.extend(slabs.into_iter().cycle().take(missing));
+    }
+}
+
+/// The call that runs `launches` on so many `workers`. As each ends, it starts its `prefetches`.
+pub fn call(
+    launches: &[Launch],
+    prefetches: &[Vec<Prefetch>],
+    workers: u32,
+    home: &dyn Fn(usize) -> Home,
+) -> Call {
+    let mut arguments = Arguments { home, buffers: Vec::new(), params: Vec::new() };
+    let mut members = Vec::new();
+    let mut steps = Vec::new();
+    for (launch, waits, prefetches) in izip!(launches, waits(launches), prefetches) {
+        let id = member_id(launch);
+        steps.push(Step {
+            member: position(&mut members, (id, launch), |member| member.0 == id),
+            waits,
+            groups: arguments.param(launch.groups),
+            buffers: launch.buffers.iter().map(|&slot| arguments.region(slot)).collect(),
+            params: launch.params.iter().map(|&param| arguments.param(param)).collect(),
+            prefetches: prefetches.iter().map(|it| arguments.prefetch(it)).collect(),
+        });
+    }
+    arguments.pad_slabs();
+
+    let Arguments { buffers, params, .. } = arguments;
+    let (ids, members): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    let script = Script { steps, buffers: buffers.len(), params: params.len() };
+    let id = fingerprint(&(ids, script.room()));
+    let contents = members.iter().copied().map(contents).collect();
+    Call {
+        id,
+        kernels: members.iter().map(|launch| launch.kernel.clone()).collect(),
+        buffers,
+        params,
+        form: Form::Persistent(Arc::new(Persistent { contents, script, workers })),
+    }
+}
