@@ -21,7 +21,8 @@ from bench.common.results import Cell
 from bench.common.targets import H100, Target, print_targets
 
 SIZE = 4096
-H100_TFLOPS = {"f32": 85, "f16": 550}
+PRECISIONS = ("f32", "tf32", "f16")
+H100_F32_TFLOPS = 150
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +35,13 @@ def run(options: argparse.Namespace) -> bool:
         raise BenchError("PyTorch finds no NVIDIA GPU")
     claret = Claret.from_options(options)
     recorder = Recorder(options.save, options.threads)
-    for precision in TOLERANCES:
+    for precision in PRECISIONS:
         _measure(replace(claret, precision=precision), recorder)
-    targets = (
-        Target(H100, _cell(precision), "resident_ms", 2 * SIZE**3 / (tflops * 1e9))
-        for precision, tflops in H100_TFLOPS.items()
-    )
+    targets = [
+        Target(H100, _cell("f32"), "resident_ms", 2 * SIZE**3 / (H100_F32_TFLOPS * 1e9)),
+        Target(H100, _cell("tf32"), "resident_ms", 1.0, "cublas"),
+        Target(H100, _cell("f16"), "resident_ms", 1.0, "cublas"),
+    ]
     print_targets(targets, recorder.measured)
     return recorder.claret_was_right
 

@@ -27,6 +27,8 @@ H100_NARROW_MS = {
 }
 H100_LAUNCHES = {"resnet50:1": 75, "resnet50:32": 75, "bert:1": 125, "bert:32": 125}
 H100_TIMES_AS_FAST_AS_PYTORCH = {"f32": 1.5, "tf32": 1.0, "f16": 1.0}
+# In every row.
+H100_TIMES_AS_FAST_AS_TORCH_COMPILE = {"f32": 2.5, "f16": 1.25}
 # MNN 3.6.1 through OpenCL, at f32 and from host to host.
 H100_MNN_MS = {
     "resnet50:1": 4.06,
@@ -71,7 +73,10 @@ def _on_an_h100() -> Iterator[Target]:
     for row in parse_rows(["main"]):
         for precision, speedup in H100_TIMES_AS_FAST_AS_PYTORCH.items():
             yield Target(H100, cell_of(row, precision), "resident_ms", 1 / speedup, "pytorch")
+        for precision, speedup in H100_TIMES_AS_FAST_AS_TORCH_COMPILE.items():
+            yield Target(H100, cell_of(row, precision), "resident_ms", 1 / speedup, "torch.compile")
     for row in parse_rows(["wide"]):
+        yield Target(H100, cell_of(row, "f16"), "resident_ms", 1.0, "torch.compile")
         yield Target(H100, cell_of(row, "f32"), "resident_ms", 1.25, "pytorch")
 
 
