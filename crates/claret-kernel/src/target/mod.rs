@@ -117,7 +117,7 @@ pub struct Target {
     pub item_registers: Option<u32>,
     /// The same in a kernel that uses a matrix unit, if it has more there.
     pub unit_registers: Option<u32>,
-    /// The most operations that one launch should have, if a watchdog may end a long one.
+    /// The most floating-point operations that one launch should have, if a watchdog may end a long one.
     pub launch_flops: Option<u64>,
     /// The `f32` lanes that elementwise code should work on at once.
     pub vector_lanes: u32,
@@ -238,7 +238,8 @@ impl Target {
 
     /// Whether a work-item has too few registers to hold the next operands while it multiplies these.
     pub fn has_few_registers(&self) -> bool {
-        self.item_registers.is_some_and(|count| count < 128)
+        const ENOUGH_TO_PREFETCH: u32 = 128;
+        self.item_registers.is_some_and(|count| count < ENOUGH_TO_PREFETCH)
     }
 
     /// Whether a microkernel or a matrix unit multiplies `U8` by `I8`.

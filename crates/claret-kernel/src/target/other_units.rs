@@ -16,6 +16,13 @@ use crate::DType;
 #[derive(Clone, Copy)]
 struct Bits(&'static [Bit], &'static [Bit]);
 
+impl Bits {
+    const fn fragment(self) -> Fragment {
+        let Self(lane, element) = self;
+        Fragment::new(lane, element)
+    }
+}
+
 /// The layouts of a unit's operands.
 #[derive(Clone, Copy)]
 struct Layouts {
@@ -38,9 +45,9 @@ impl Layouts {
             encoding: None,
             sum_type: DType::F32,
             ignored_bits: 0,
-            a: Fragment::new(self.a.0, self.a.1),
-            b: Fragment::new(self.b.0, self.b.1),
-            c: Fragment::new(self.c.0, self.c.1),
+            a: self.a.fragment(),
+            b: self.b.fragment(),
+            c: self.c.fragment(),
             rate,
             warp_group_rate: None,
         }
@@ -84,19 +91,20 @@ const XMX16_BYTES: Layouts = Layouts {
     c: Bits(ROWS_16, COLUMNS_8),
 };
 
-/// Both halves of a wave hold all of each operand.
+/// Lanes 0 to 15 hold all of each operand, and lanes 16 to 31 a copy.
 const WMMA11: Layouts = Layouts::symmetric(
     Bits(&[Row(0), Row(1), Row(2), Row(3), Bit::Copy], COLUMNS_16),
     Bits(&[Row(0), Row(1), Row(2), Row(3), Column(0)], &[Column(1), Column(2), Column(3)]),
 );
 
-/// The hardware numbers the terms of halves otherwise, but alike in both operands, so the sum is
-/// the same. In this order a lane's terms are one vector.
+/// For `F16`s the hardware orders `k` otherwise, but alike in both operands, so the sum is the same.
+/// In this order a lane's terms are one vector.
 const WMMA12: Layouts = {
     let half_a_row = Bits(&[Row(0), Row(1), Row(2), Row(3), Column(3)], COLUMNS_8);
     Layouts::symmetric(half_a_row, half_a_row)
 };
 
+// MFMA: each lane has a quarter of a row of 16 or of 32.
 const QUARTER_OF_16: Bits =
     Bits(&[Row(0), Row(1), Row(2), Row(3), Column(2), Column(3)], COLUMNS_4);
 const QUARTER_OF_32: Bits =
@@ -172,10 +180,10 @@ units! {
     AMD_DOT_F16 = DOT_HALVES.on_halves("amd_dot_f16", 350);
     /// AMD's dot product of four bytes.
     AMD_DOT_BYTES = DOT_BYTES.on_bytes("amd_dot_int8", 500);
-    /// Khronos's.
+    /// Khronos's dot product of four bytes.
     KHR_DOT_BYTES = DOT_BYTES.on_bytes("khr_dot_int8", 500);
-    /// Arm's.
+    /// Arm's dot product of four bytes.
     ARM_DOT_BYTES = DOT_BYTES.on_bytes("arm_dot_int8", 450);
-    /// Qualcomm's.
+    /// Qualcomm's dot product of four bytes.
     QCOM_DOT_BYTES = DOT_BYTES.on_bytes("qcom_dot_int8", 450);
 }

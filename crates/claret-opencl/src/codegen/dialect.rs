@@ -64,12 +64,12 @@ pub struct Dialect {
     /// Whether to reach unaligned vectors through types of lowered alignment, as clang allows,
     /// rather than `vloadN` and `vstoreN`.
     pub unaligned_vectors: bool,
-    /// The statements from which a loop is asked to stay rolled, if any is. Unrolled, its loads are
-    /// hoisted until the registers spill.
+    /// A loop whose body has at least this many statements is asked to stay rolled. Unrolled, its
+    /// loads are hoisted until the registers spill.
     pub rolled_loops: Option<usize>,
     /// Whether a loop with a uniform counter goes wrong once LLVM has moved its exit into its body.
-    /// PoCL 7 gives it a turn too many, or crashes. So a lone work-item's counters start from its
-    /// id, which is zero, and in a larger work-group a loop of two turns is unrolled.
+    /// PoCL 7 runs it once too often, or crashes. So a lone work-item's counters start from its
+    /// id, which is zero, and in a larger work-group a loop of two iterations is unrolled.
     pub mishandles_uniform_loops: bool,
     /// How halves are converted, where PTX does not do it.
     pub half_conversion: HalfConversion,

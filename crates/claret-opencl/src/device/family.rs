@@ -54,9 +54,11 @@ impl Profile {
     }
 
     pub(super) fn item_registers(&self) -> Option<u32> {
-        const OF_A_PHONE: u32 = 64;
+        /// What a mobile GPU of unknown design is taken to have.
+        const MOBILE_REGISTERS: u32 = 64;
+
         let Some(family) = self.family() else {
-            return (self.class() == DeviceClass::Mobile).then_some(OF_A_PHONE);
+            return (self.class() == DeviceClass::Mobile).then_some(MOBILE_REGISTERS);
         };
         // Intel's GPUs that have no sub-groups of 8 have registers twice as wide.
         let factor = if narrowest_intel_size(self) >= Some(16) { 2 } else { 1 };
@@ -95,7 +97,8 @@ impl Profile {
             DeviceClass::Integrated => 1e9,
             DeviceClass::Discrete => 1.5e9,
         };
-        Some((2.0 * self.lanes() as f64 * hertz * SHARE_OF_PEAK * SECONDS) as u64)
+        let peak_flops = 2.0 * self.lanes() as f64 * hertz;
+        Some((peak_flops * SHARE_OF_PEAK * SECONDS) as u64)
     }
 
     pub(super) fn class(&self) -> DeviceClass {

@@ -94,7 +94,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
     let text = |property| profile.text(property).unwrap_or_default().to_owned();
     let Capabilities { target, dialect, unified_memory, .. } = profile.capabilities();
     // Rusticl's llvmpipe is refused, but is the one way to run Mesa's compiler with no GPU.
-    let tests_refused = std::env::var_os("CLARET_TEST_REFUSED").is_some();
+    let admits_refused = std::env::var_os("CLARET_TEST_REFUSED").is_some();
     Device {
         platform: text(PLATFORM),
         platform_version: text(PLATFORM_VERSION),
@@ -112,7 +112,7 @@ fn describe(id: DeviceId, profile: Profile) -> Device {
         } else {
             FailureReports::EventsOnly
         },
-        obstacle: profile.obstacle().filter(|_| !tests_refused).map(Into::into),
+        obstacle: profile.obstacle().filter(|_| !admits_refused).map(Into::into),
         failed_probes: Vec::new(),
         reported_local_memory: profile.number(LOCAL_MEMORY).unwrap_or(target.local_memory),
         build_options: build_options(&profile, dialect),
@@ -287,8 +287,10 @@ fn add_ptx(device: &mut Capabilities, profile: &Profile) {
             MatrixUnit::NVIDIA_BF16,
             MatrixUnit::NVIDIA_BYTES,
         ];
-        target.matrix_units.extend((capability >= 89).then_some(MatrixUnit::NVIDIA_E4M3));
-        // On the others, tf32 is no more than twice as fast as plain multiply-adds.
+        if capability >= 89 {
+            target.matrix_units.push(MatrixUnit::NVIDIA_E4M3);
+        }
+        // On other cards, tf32 is no more than twice as fast as plain multiply-adds.
         target.hi_lo_products = is_for_servers;
         target.load_matrix = true;
         target.paired_halves = true;

@@ -22,7 +22,7 @@ pub(super) fn add_sub_groups(device: &mut Capabilities, profile: &Profile) {
     }
     dialect.sub_group_size = fixed_size;
     target.shuffle_width = Some(width);
-    // It would hold a kernel to the 8 lanes that only the matrix instructions need.
+    // On Arc A a reduction would hold its kernel to the 8 lanes that only XMX needs.
     target.sub_group_reduce = fixed_size.is_some() && xmx_size(profile) != Some(8);
     target.whole_sub_groups = true;
 }
@@ -33,7 +33,8 @@ fn fixed_size(profile: &Profile) -> Option<u32> {
         return None;
     }
     let sizes = profile.numbers(SUB_GROUP_SIZES)?;
-    xmx_size(profile).or([16, 32, 8].into_iter().find(|&size| sizes.contains(&size.into())))
+    let preferred = [16, 32, 8].into_iter().find(|&size| sizes.contains(&size.into()));
+    xmx_size(profile).or(preferred)
 }
 
 /// The size of the smallest sub-group, on Intel's own driver.
@@ -47,8 +48,8 @@ pub(super) fn narrowest_intel_size(profile: &Profile) -> Option<u32> {
 pub(super) fn xmx_size(profile: &Profile) -> Option<u32> {
     let needed =
         ["cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_required_subgroup_size"];
-    let size = narrowest_intel_size(profile).filter(|size| [8, 16].contains(size));
-    size.filter(|_| needed.iter().all(|name| profile.lists(name)))
+    let has_xmx = needed.iter().all(|name| profile.lists(name));
+    narrowest_intel_size(profile).filter(|size| has_xmx && [8, 16].contains(size))
 }
 
 /// Left to itself, a compiler may pick any multiple of eight.

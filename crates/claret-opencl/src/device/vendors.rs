@@ -7,44 +7,64 @@ use super::profile::properties::NAME;
 use super::sub_groups::{add_sub_groups, later_language, narrowest_intel_size, xmx_size};
 use crate::{HalfConversion, Profile, SubGroups};
 
+/// What a matrix unit's smallest config needs. A product of bytes has no other to fall back on.
+const UNIT_LOCAL_BYTES: u64 = 16 << 10;
+const UNIT_GROUP_ITEMS: u32 = 128;
+
+/// A loop stays rolled once its body has a statement for every so many of a work-item's registers.
+const REGISTERS_PER_ROLLED_STATEMENT: usize = 4;
+
 pub(super) fn add_extensions(device: &mut Capabilities, profile: &Profile) {
     add_sub_groups(device, profile);
     if device.target.class == DeviceClass::Cpu {
         return;
     }
-    device.dialect.half_conversion = match device.target.computes_halves() {
-        true => HalfConversion::Native,
-        false => HalfConversion::Scalars,
+    device.dialect.half_conversion = if device.target.computes_halves() {
+        HalfConversion::Native
+    } else {
+        HalfConversion::Scalars
     };
-    device.target.item_registers = profile.item_registers();
+    add_registers(device, profile);
     device.target.matrix_units = extension_units(profile);
-    if let Some(size) = xmx_size(profile) {
-        device.dialect.large_registers = true;
-        // Arc A's registers are half as wide, and its operands' many pieces each need an address.
-        let (plain, with_unit) = if size == 8 { (112, 160) } else { (128, 256) };
-        device.target.item_registers = Some(plain);
-        device.target.unit_registers = Some(with_unit);
-    }
-    device.dialect.rolled_loops = device.target.item_registers.map(|count| count as usize / 4);
     if let Some(architecture) = amd_architecture(profile) {
         add_amd(device, architecture);
     }
-    // A product of bytes has no other config to fall back on, and a unit's smallest needs this much.
-    if device.target.local_memory < 16 << 10 || device.target.max_group_size < 128 {
-        device.target.matrix_units.clear();
+    if let Some(size) = narrowest_intel_size(profile) {
+        add_intel(device, size);
+    }
+
+    let Capabilities { target, dialect, .. } = device;
+    if target.local_memory < UNIT_LOCAL_BYTES || target.max_group_size < UNIT_GROUP_ITEMS {
+        target.matrix_units.clear();
     }
     // Clang's headers declare Khronos's dot product only from 2.0.
-    if device.target.matrix_units.contains(&MatrixUnit::KHR_DOT_BYTES)
+    if target.matrix_units.contains(&MatrixUnit::KHR_DOT_BYTES)
         && let Some(language) = later_language(profile)
     {
-        device.dialect.language = language;
+        dialect.language = language;
     }
-    if let Some(size) = narrowest_intel_size(profile) {
-        device.dialect.least_sub_group = Some(size);
-        // Intel counts vector engines. A work-group runs on a core, which has several.
-        let engines = if size >= 16 { 8 } else { 16 };
-        device.target.compute_units = device.target.compute_units.div_ceil(engines);
+}
+
+/// The registers that a work-item has, and the loops that must stay rolled to fit in them.
+fn add_registers(device: &mut Capabilities, profile: &Profile) {
+    let Capabilities { target, dialect, .. } = device;
+    target.item_registers = profile.item_registers();
+    if let Some(size) = xmx_size(profile) {
+        // Arc A's registers are half as wide, and its operands' many pieces each need an address.
+        let is_arc_a = size == 8;
+        dialect.large_registers = true;
+        target.item_registers = Some(if is_arc_a { 112 } else { 128 });
+        target.unit_registers = Some(if is_arc_a { 160 } else { 256 });
     }
+    dialect.rolled_loops =
+        target.item_registers.map(|count| count as usize / REGISTERS_PER_ROLLED_STATEMENT);
+}
+
+fn add_intel(device: &mut Capabilities, least_sub_group: u32) {
+    device.dialect.least_sub_group = Some(least_sub_group);
+    // Intel counts vector engines. A work-group runs on a core, which has several.
+    let engines_per_core = if least_sub_group >= 16 { 8 } else { 16 };
+    device.target.compute_units = device.target.compute_units.div_ceil(engines_per_core);
 }
 
 /// The best instructions that the device's extensions offer.
@@ -71,11 +91,12 @@ fn amd_architecture(profile: &Profile) -> Option<u32> {
     u32::from_str_radix(digits, 16).ok().filter(|_| profile.lists("cl_amd_device_attribute_query"))
 }
 
-/// That driver's compiler is clang, whose built-ins no extension names.
+/// The compiler of AMD's driver is clang, whose built-ins no extension names.
 fn add_amd(device: &mut Capabilities, architecture: u32) {
     let Capabilities { target, dialect, .. } = device;
     dialect.sub_groups = Some(SubGroups::Amd);
-    target.shuffle_width = Some(if architecture >= 0x1000 { 32 } else { 64 });
+    let is_rdna = architecture >= 0x1000;
+    target.shuffle_width = Some(if is_rdna { 32 } else { 64 });
     target.whole_sub_groups = false;
     let units = match architecture {
         0x906 | 0x1011 | 0x1012 | 0x1030..=0x103f => {

@@ -28,14 +28,13 @@ enum Call {
     Whole(&'static str),
     /// It adds one word of a row of `a` times one of a row of `b` to one sum.
     Words(&'static str),
-    /// The same for one half of each.
+    /// The same for one `F16` of each.
     Halves(&'static str),
 }
 
 /// How an instruction differs from its unit's record.
 #[derive(Clone, Copy)]
-enum Flaw {
-    None,
+enum Quirk {
     /// It takes the bytes of `a` as signed.
     SignedOnly,
     /// Its sum of integers does not wrap.
@@ -45,12 +44,15 @@ enum Flaw {
 struct Spelling {
     needs: Needs,
     call: Call,
-    flaw: Flaw,
+    quirk: Option<Quirk>,
 }
 
 const XMX: Needs = Needs::Extension("cl_intel_subgroup_matrix_multiply_accumulate");
 const MMUL: Needs = Needs::Pragma("cl_arm_matrix_multiply");
-// Compilers that have dropped the macro for the size of a wave check that themselves.
+const KHR_DOT: Needs = Needs::Extension("cl_khr_integer_dot_product");
+const ARM_DOT: Needs = Needs::Pragma("cl_arm_integer_dot_product_accumulate_int8");
+const QCOM_DOT: Needs = Needs::Pragma("cl_qcom_dot_product8");
+// A compiler that no longer defines `__AMDGCN_WAVEFRONT_SIZE` checks the wave's size itself.
 const RDNA3: Needs = Needs::Architecture("defined(__GFX11__) && __AMDGCN_WAVEFRONT_SIZE != 64");
 const RDNA4: Needs = Needs::Architecture("defined(__GFX12__) && __AMDGCN_WAVEFRONT_SIZE != 64");
 const GFX9: Needs = Needs::Architecture("defined(__GFX9__)");
@@ -61,99 +63,73 @@ const BEFORE_RDNA3: Needs = Needs::Architecture("defined(__GFX9__) || defined(__
 /// Intel's and AMD's records are transposed, so `$b` comes first in their calls.
 fn spelling(unit: MatrixUnit) -> Option<Spelling> {
     use Call::{Halves, Whole, Words};
-    let (needs, flaw, call) = match unit.name {
-        "xmx8_f16" => (
-            XMX,
-            Flaw::None,
-            Whole("intel_sub_group_f16_f16_matrix_mad_k16(as_int8($b), as_int8($a), $c)"),
-        ),
+    Some(match unit.name {
+        "xmx8_f16" => {
+            Whole("intel_sub_group_f16_f16_matrix_mad_k16(as_int8($b), as_int8($a), $c)").needs(XMX)
+        }
         "xmx8_int8" => {
-            (XMX, Flaw::None, Whole("intel_sub_group_i8_u8_matrix_mad_k32(as_int8($b), $a, $c)"))
+            Whole("intel_sub_group_i8_u8_matrix_mad_k32(as_int8($b), $a, $c)").needs(XMX)
         }
-        "xmx16_f16" => (
-            XMX,
-            Flaw::None,
-            Whole("intel_sub_group_f16_f16_matrix_mad_k16(as_short8($b), as_int8($a), $c)"),
-        ),
+        "xmx16_f16" => {
+            Whole("intel_sub_group_f16_f16_matrix_mad_k16(as_short8($b), as_int8($a), $c)")
+                .needs(XMX)
+        }
         "xmx16_int8" => {
-            (XMX, Flaw::None, Whole("intel_sub_group_i8_u8_matrix_mad_k32(as_short8($b), $a, $c)"))
+            Whole("intel_sub_group_i8_u8_matrix_mad_k32(as_short8($b), $a, $c)").needs(XMX)
         }
-        "wmma11_f16" => (
-            RDNA3,
-            Flaw::None,
-            Whole("__builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16($b), as_half16($a), $c)"),
-        ),
+        "wmma11_f16" => {
+            Whole("__builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16($b), as_half16($a), $c)")
+                .needs(RDNA3)
+        }
         // The flags say whether the operand after them is signed, and whether to saturate.
-        "wmma11_int8" => (
-            RDNA3,
-            Flaw::None,
-            Whole(
-                "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(\
-                 true, as_int4($b), false, as_int4($a), $c, false)",
-            ),
-        ),
-        "wmma12_f16" => (
-            RDNA4,
-            Flaw::None,
-            Whole(
-                "__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as_half8($b), as_half8($a), $c)",
-            ),
-        ),
-        "wmma12_int8" => (
-            RDNA4,
-            Flaw::None,
-            Whole(
-                "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(\
-                 true, as_int2($b), false, as_int2($a), $c, false)",
-            ),
-        ),
-        "mfma_f16" => (
-            GFX9,
-            Flaw::None,
-            Whole("__builtin_amdgcn_mfma_f32_16x16x16f16(as_half4($b), as_half4($a), $c, 0, 0, 0)"),
-        ),
-        "mfma_int8_k16" => (
-            EARLY_CDNA,
-            Flaw::SignedOnly,
-            Whole("__builtin_amdgcn_mfma_i32_16x16x16i8(as_int($b), as_int($a), $c, 0, 0, 0)"),
-        ),
-        "mfma_int8_k32" => (
-            LATE_CDNA,
-            Flaw::SignedOnly,
-            Whole("__builtin_amdgcn_mfma_i32_16x16x32_i8(as_long($b), as_long($a), $c, 0, 0, 0)"),
-        ),
-        "mmul_f16" => (MMUL, Flaw::None, Halves("arm_matrix_multiply($a, $b, $c)")),
-        "mmul_int8" => {
-            (MMUL, Flaw::SignedOnly, Words("arm_matrix_multiply(as_char4($a), as_char4($b), $c)"))
+        "wmma11_int8" => Whole(
+            "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(\
+             true, as_int4($b), false, as_int4($a), $c, false)",
+        )
+        .needs(RDNA3),
+        "wmma12_f16" => Whole(
+            "__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as_half8($b), as_half8($a), $c)",
+        )
+        .needs(RDNA4),
+        "wmma12_int8" => Whole(
+            "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(\
+             true, as_int2($b), false, as_int2($a), $c, false)",
+        )
+        .needs(RDNA4),
+        "mfma_f16" => {
+            Whole("__builtin_amdgcn_mfma_f32_16x16x16f16(as_half4($b), as_half4($a), $c, 0, 0, 0)")
+                .needs(GFX9)
         }
-        "amd_dot_f16" => (
-            BEFORE_RDNA3,
-            Flaw::None,
-            Words("__builtin_amdgcn_fdot2(as_half2($a), as_half2($b), $c, false)"),
-        ),
-        "amd_dot_int8" => (
-            BEFORE_RDNA3,
-            Flaw::SignedOnly,
-            Words("__builtin_amdgcn_sdot4(as_int($a), as_int($b), $c, false)"),
-        ),
-        "khr_dot_int8" => (
-            Needs::Extension("cl_khr_integer_dot_product"),
-            Flaw::NoWrapping,
-            Words("$c + dot_4x8packed_us_int($a, $b)"),
-        ),
-        "arm_dot_int8" => (
-            Needs::Pragma("cl_arm_integer_dot_product_accumulate_int8"),
-            Flaw::SignedOnly,
-            Words("arm_dot_acc(as_char4($a), as_char4($b), $c)"),
-        ),
-        "qcom_dot_int8" => (
-            Needs::Pragma("cl_qcom_dot_product8"),
-            Flaw::NoWrapping,
-            Words("qcom_dot8_acc($b, $a, $c)"),
-        ),
+        "mfma_int8_k16" => {
+            Whole("__builtin_amdgcn_mfma_i32_16x16x16i8(as_int($b), as_int($a), $c, 0, 0, 0)")
+                .needs(EARLY_CDNA)
+                .with(Quirk::SignedOnly)
+        }
+        "mfma_int8_k32" => {
+            Whole("__builtin_amdgcn_mfma_i32_16x16x32_i8(as_long($b), as_long($a), $c, 0, 0, 0)")
+                .needs(LATE_CDNA)
+                .with(Quirk::SignedOnly)
+        }
+        "mmul_f16" => Halves("arm_matrix_multiply($a, $b, $c)").needs(MMUL),
+        "mmul_int8" => Words("arm_matrix_multiply(as_char4($a), as_char4($b), $c)")
+            .needs(MMUL)
+            .with(Quirk::SignedOnly),
+        "amd_dot_f16" => Words("__builtin_amdgcn_fdot2(as_half2($a), as_half2($b), $c, false)")
+            .needs(BEFORE_RDNA3),
+        "amd_dot_int8" => Words("__builtin_amdgcn_sdot4(as_int($a), as_int($b), $c, false)")
+            .needs(BEFORE_RDNA3)
+            .with(Quirk::SignedOnly),
+        "khr_dot_int8" => {
+            Words("$c + dot_4x8packed_us_int($a, $b)").needs(KHR_DOT).with(Quirk::NoWrapping)
+        }
+        "arm_dot_int8" => Words("arm_dot_acc(as_char4($a), as_char4($b), $c)")
+            .needs(ARM_DOT)
+            .with(Quirk::SignedOnly),
+        "qcom_dot_int8" => {
+            Words("qcom_dot8_acc($b, $a, $c)").needs(QCOM_DOT).with(Quirk::NoWrapping)
+        }
         _ => return None,
-    };
-    Some(Spelling { needs, call, flaw })
+    })
 }
 
 /// Whether OpenCL C has a way to say `unit`.
@@ -162,27 +138,49 @@ pub(super) fn can_spell(unit: MatrixUnit) -> bool {
 }
 
 impl Call {
+    fn needs(self, needs: Needs) -> Spelling {
+        Spelling { needs, call: self, quirk: None }
+    }
+
     /// The sums `c` plus the product of `a` and the variable `b`.
     fn on(self, unit: MatrixUnit, a: &str, c: &str) -> String {
-        let filled = |text: &str, a: &str, b: &str, c: &str| {
-            text.replace("$a", a).replace("$b", b).replace("$c", c)
-        };
-        // Each operand is two rows, of so many pieces.
-        let (text, pieces, a, b) = match self {
-            Self::Whole(text) => return filled(text, a, "b", c),
-            Self::Words(text) => (text, unit.a_registers() / 2, a.to_owned(), "b"),
-            Self::Halves(text) => (text, 4, format!("as_half8({a})"), "as_half8(b)"),
-        };
-        let sum = |(row, column): (u32, u32)| {
-            (0..pieces).fold(format!("{c}.s{}", 2 * row + column), |sum, piece| {
-                let left = format!("{a}.s{}", row * pieces + piece);
-                let right = format!("{b}.s{}", column * pieces + piece);
-                filled(text, &left, &right, &sum)
-            })
-        };
-        let sums = iproduct!(0..2, 0..2).map(sum).join(",\n        ");
-        format!("({})(\n        {sums})", sums_type(unit))
+        match self {
+            Self::Whole(pattern) => substitute(pattern, a, "b", c),
+            Self::Words(pattern) => by_components(unit, pattern, unit.a_registers(), a, "b", c),
+            Self::Halves(pattern) => {
+                let a = format!("as_half8({a})");
+                by_components(unit, pattern, unit.a.elements(), &a, "as_half8(b)", c)
+            }
+        }
     }
+}
+
+fn substitute(pattern: &str, a: &str, b: &str, c: &str) -> String {
+    pattern.replace("$a", a).replace("$b", b).replace("$c", c)
+}
+
+/// The 2 × 2 sums `c` plus the product of `a` and `b`, whose `components` make two rows each.
+/// `pattern` multiplies one component by another.
+fn by_components(
+    unit: MatrixUnit,
+    pattern: &str,
+    components: u32,
+    a: &str,
+    b: &str,
+    c: &str,
+) -> String {
+    let row_length = components / 2;
+    let sum = |(row, column): (u32, u32)| {
+        let mut sum = format!("{c}.s{}", 2 * row + column);
+        for term in 0..row_length {
+            let left = format!("{a}.s{}", row * row_length + term);
+            let right = format!("{b}.s{}", column * row_length + term);
+            sum = substitute(pattern, &left, &right, &sum);
+        }
+        sum
+    };
+    let sums = iproduct!(0..2, 0..2).map(sum).join(",\n        ");
+    format!("({})(\n        {sums})", sums_type(unit))
 }
 
 fn sums_type(unit: MatrixUnit) -> String {
@@ -194,6 +192,10 @@ fn words_type(count: u32) -> String {
 }
 
 impl Spelling {
+    fn with(self, quirk: Quirk) -> Self {
+        Self { quirk: Some(quirk), ..self }
+    }
+
     /// The statements of the unit's function.
     fn body(&self, unit: MatrixUnit) -> Vec<String> {
         let sums = sums_type(unit);
@@ -206,10 +208,10 @@ impl Spelling {
             lines.push(format!("#error this GPU lacks the {unit} instruction"));
             lines.push("#endif".into());
         }
-        match self.flaw {
-            Flaw::None => lines.push(format!("return {};", self.call.on(unit, "a", "c"))),
+        match self.quirk {
+            None => lines.push(format!("return {};", self.call.on(unit, "a", "c"))),
             // a·b is (a - 128)·b less (-128)·b. Every row of a tile shares the second product.
-            Flaw::SignedOnly => lines.extend([
+            Some(Quirk::SignedOnly) => lines.extend([
                 format!("{} least = 0x80808080u;", words_type(unit.a_registers())),
                 format!("{sums} zero = 0;"),
                 "a ^= least;".into(),
@@ -217,7 +219,7 @@ impl Spelling {
                 format!("{sums} change = {};", self.call.on(unit, "least", "zero")),
                 wrapping("lowered", "-", "change"),
             ]),
-            Flaw::NoWrapping => lines.extend([
+            Some(Quirk::NoWrapping) => lines.extend([
                 format!("{sums} zero = 0;"),
                 format!("{sums} product = {};", self.call.on(unit, "a", "zero")),
                 wrapping("c", "+", "product"),
@@ -236,8 +238,8 @@ impl Printer<'_> {
         let arguments = [a, b, c].map(|values| vector(values)).join(", ");
         let sums = format!("m{}", results[0].0);
         self.line(format!("{} {sums} = mma_{unit}({arguments});", sums_type(*unit)));
-        for (lane, &result) in results.iter().enumerate() {
-            self.define(result, &format!("{sums}.s{lane}"));
+        for (element, &result) in results.iter().enumerate() {
+            self.define(result, &format!("{sums}.s{element}"));
         }
     }
 

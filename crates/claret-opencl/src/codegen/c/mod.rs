@@ -67,7 +67,7 @@ pub(super) fn extension_named_by(line: &str) -> Option<&str> {
 }
 
 /// The statements in `body`, at any depth.
-fn statements(body: &[Stmt]) -> usize {
+fn statement_count(body: &[Stmt]) -> usize {
     let mut count = 0;
     walk(body, &mut |_| count += 1);
     count
@@ -205,20 +205,7 @@ impl<'a> Printer<'a> {
                 self.line("}");
             }
             Stmt::For { counter, start, end, step, ref body } => {
-                let ty = type_name(self.ty(counter));
-                let has_two_turns = self.turns(start, end, step) == Some(2);
-                let [i, mut start, end, step] =
-                    [counter, start, end, step].map(|id| self.value(id));
-                if self.dialect.mishandles_uniform_loops && self.kernel.group_items() == 1 {
-                    start = format!("{start} + ({ty})get_local_id(0)");
-                } else if self.dialect.mishandles_uniform_loops && has_two_turns {
-                    self.line("#pragma unroll");
-                } else if self.dialect.rolled_loops.is_some_and(|least| statements(body) >= least) {
-                    self.line("#pragma unroll 1");
-                }
-                self.line(format!("for ({ty} {i} = {start}; {i} < {end}; {i} += {step}) {{"));
-                self.nested(body);
-                self.line("}");
+                self.for_loop(counter, start, end, step, body);
             }
             Stmt::While { ref test, condition, ref body } => {
                 self.line("for (;;) {");
@@ -242,8 +229,32 @@ impl<'a> Printer<'a> {
         }
     }
 
+    fn for_loop(
+        &mut self,
+        counter: ValueId,
+        start: ValueId,
+        end: ValueId,
+        step: ValueId,
+        body: &'a [Stmt],
+    ) {
+        let Dialect { mishandles_uniform_loops, rolled_loops, .. } = self.dialect;
+        let ty = type_name(self.ty(counter));
+        let mut first = self.value(start);
+        if mishandles_uniform_loops && self.kernel.group_items() == 1 {
+            first = format!("{first} + ({ty})get_local_id(0)");
+        } else if mishandles_uniform_loops && self.trip_count(start, end, step) == Some(2) {
+            self.line("#pragma unroll");
+        } else if rolled_loops.is_some_and(|least| statement_count(body) >= least) {
+            self.line("#pragma unroll 1");
+        }
+        let [i, end, step] = [counter, end, step].map(|id| self.value(id));
+        self.line(format!("for ({ty} {i} = {first}; {i} < {end}; {i} += {step}) {{"));
+        self.nested(body);
+        self.line("}");
+    }
+
     /// How often a loop's body runs, if that is a constant.
-    fn turns(&self, start: ValueId, end: ValueId, step: ValueId) -> Option<u64> {
+    fn trip_count(&self, start: ValueId, end: ValueId, step: ValueId) -> Option<u64> {
         let constant = |id| Some(self.constants.get(&id)?.to_i64());
         let length = u64::try_from(constant(end)?.checked_sub(constant(start)?)?).ok()?;
         Some(length.div_ceil(constant(step)?.max(1) as u64))
@@ -277,7 +288,7 @@ impl<'a> Printer<'a> {
                 format!("read_imagef({})", self.pixel_arguments(image, x, y, inside))
             }
             Op::Shuffle { value, lane, width } => match self.dialect.sub_groups {
-                Some(owner) => self.sub_group_shuffle(owner, value, lane, width),
+                Some(extension) => self.sub_group_shuffle(extension, value, lane, width),
                 None => self.shuffle(value, lane, width),
             },
             Op::Reduce { op, value, .. } => self.sub_group_reduce(op, value),

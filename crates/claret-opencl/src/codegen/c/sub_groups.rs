@@ -16,14 +16,14 @@ impl Printer<'_> {
         let mut needs_fixed = self.kernel.matrix_units().iter().any(is_xmx);
         let mut widest_shuffle = None;
         let mut multiplies = false;
-        let mut waits = false;
+        let mut has_barrier = false;
         walk(&self.kernel.body, &mut |stmt| match *stmt {
             Stmt::Let(_, Op::Reduce { .. }) => needs_fixed = true,
             Stmt::Let(_, Op::Shuffle { width, .. }) => {
                 widest_shuffle = widest_shuffle.max(Some(width))
             }
             Stmt::Let(_, Op::MulAdd(..)) | Stmt::Mma(_) => multiplies = true,
-            Stmt::Barrier => waits = true,
+            Stmt::Barrier => has_barrier = true,
             _ => {}
         });
         let least = self.dialect.least_sub_group;
@@ -32,8 +32,9 @@ impl Printer<'_> {
         }
         // Attention shuffles, and needs the registers of 8 lanes unless it can have large ones.
         let has_room = widest_shuffle.is_none() || self.dialect.large_registers;
-        let is_product = multiplies && waits && has_room;
-        least.filter(|_| is_product).map(|_| PRODUCT_LANES)
+        let is_product = multiplies && has_barrier;
+        let is_intel_gpu = least.is_some();
+        (is_intel_gpu && is_product && has_room).then_some(PRODUCT_LANES)
     }
 
     pub(super) fn require_sub_group_size(&mut self) {
@@ -55,7 +56,7 @@ impl Printer<'_> {
     /// The device's sub-group may be any multiple of `width`.
     pub(super) fn sub_group_shuffle(
         &mut self,
-        owner: SubGroups,
+        extension: SubGroups,
         value: ValueId,
         lane: ValueId,
         width: u32,
@@ -63,7 +64,7 @@ impl Printer<'_> {
         let value = self.value(value);
         let lane = self.value(lane);
         let last = width - 1;
-        let function = match owner {
+        let function = match extension {
             SubGroups::Amd => {
                 self.define_wave_shuffle();
                 return format!("wave_shuffle({value}, {lane}, {last}u)");

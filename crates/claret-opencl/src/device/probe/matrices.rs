@@ -22,8 +22,8 @@ pub(super) fn load_matrix() -> Kernel {
         tile.at(item * 4).store(input.at(item * 4).lanes(4).load());
         k.barrier();
         let words = (0..).zip(tile.at(item * 4).load_matrix(Orientation::Plain));
-        words.fold(k.constant(true), |right, (matrix, word)| {
-            right & word.bitcast(F32).eq((item + matrix * 32).cast(F32))
+        words.fold(k.constant(true), |passed, (matrix, word)| {
+            passed & word.bitcast(F32).eq((item + matrix * 32).cast(F32))
         })
     })
 }
@@ -78,18 +78,18 @@ pub(super) fn matrix_product(unit: MatrixUnit) -> Kernel {
         let lane = item % i64::from(unit.lanes());
         let first_row = item / i64::from(unit.lanes()) * i64::from(unit.rows());
         let own_rows = |at: Position<_>| Position { row: first_row + at.row, ..at };
-        let a = positions(&unit.a, lane).into_iter().map(own_rows);
-        let a: Vec<_> =
-            a.map(|at| element(input, left(unit, at.row, at.column), unit, unit.a_type)).collect();
-        let b = positions(&unit.b, lane).into_iter();
-        let b: Vec<_> =
-            b.map(|at| element(input, right(unit, at.row, at.column), unit, unit.b_type)).collect();
+        let a_at =
+            |at: Position<_>| element(input, left(unit, at.row, at.column), unit, unit.a_type);
+        let b_at =
+            |at: Position<_>| element(input, right(unit, at.row, at.column), unit, unit.b_type);
+        let a: Vec<_> = positions(&unit.a, lane).into_iter().map(own_rows).map(a_at).collect();
+        let b: Vec<_> = positions(&unit.b, lane).into_iter().map(b_at).collect();
         let ones = vec![k.int(1).cast(unit.sum_type); unit.c.elements() as usize];
 
         let sums = k.mma(unit, &k.registers(&a), &k.registers(&b), &ones);
         let checks = sums.into_iter().zip(positions(&unit.c, lane));
-        checks.fold(k.constant(true), |right, (sum, at)| {
-            right & is_product(unit, sum, &own_rows(at), 0..unit.depth())
+        checks.fold(k.constant(true), |passed, (sum, at)| {
+            passed & is_product(unit, sum, &own_rows(at), 0..unit.depth())
         })
     })
 }
@@ -131,9 +131,9 @@ pub(super) fn warp_group_product(unit: MatrixUnit) -> Kernel {
         k.push(Stmt::WarpGroupMma(mma.into()));
         k.push(Stmt::WarpGroupMmaWait(0));
 
-        sums.into_iter().zip(places).fold(k.constant(true), |right, (sum, at)| {
+        sums.into_iter().zip(places).fold(k.constant(true), |passed, (sum, at)| {
             let at = Position { row: first_row + at.row, ..at };
-            right & is_product(unit, sum.get(), &at, unit.depth()..2 * unit.depth())
+            passed & is_product(unit, sum.get(), &at, unit.depth()..2 * unit.depth())
         })
     })
 }

@@ -24,7 +24,7 @@ const RESERVED_LOCAL_BYTES: u64 = 1 << 10;
 struct Probe {
     kernels: Vec<Kernel>,
     grid: [u32; 3],
-    /// If there is one, two launches are recorded, and that is replayed twice.
+    /// If there is one, the probe is a recording of two launches, which is replayed twice.
     recorder: Option<Recorder>,
 }
 
@@ -121,8 +121,8 @@ fn check_matrix_units(context: &mut Context) -> Result<()> {
 fn check_local_memory(context: &mut Context) -> Result<()> {
     let reported = context.device.reported_local_memory;
     let expected = context.target().local_memory;
-    let sizes =
-        [expected].into_iter().chain(KNOWN_LOCAL_BYTES.into_iter().filter(|&it| it < expected));
+    let smaller = KNOWN_LOCAL_BYTES.into_iter().filter(|&bytes| bytes < expected);
+    let sizes = [expected].into_iter().chain(smaller);
     let sizes = sizes.flat_map(|bytes| [bytes, bytes.saturating_sub(RESERVED_LOCAL_BYTES)]);
     for bytes in sizes.take_while(|&bytes| bytes > reported) {
         context.device.target.local_memory = bytes;
@@ -135,11 +135,13 @@ fn check_local_memory(context: &mut Context) -> Result<()> {
 }
 
 fn check_command_buffers(context: &mut Context) -> Result<()> {
-    let recorder =
-        if context.device.command_buffers { Recorder::of(context.device.id) } else { None };
-    let fits = fourth_launch().group_size[0] <= context.target().max_group_size;
-    if recorder.is_some() && fits && passes(context, Probe { recorder, ..fourth_launch().into() })?
-    {
+    if !context.device.command_buffers {
+        return Ok(());
+    }
+    let recorder = Recorder::of(context.device.id);
+    let kernel = fourth_launch();
+    let fits = kernel.group_size[0] <= context.target().max_group_size;
+    if recorder.is_some() && fits && passes(context, Probe { recorder, ..kernel.into() })? {
         context.recorder = recorder;
     }
     Ok(())
