@@ -49,17 +49,22 @@ impl Report<'_> {
 
     /// `rate` in words, beside the first of its kind, which is the device's limit.
     fn describe(&self, rate: Rate) -> String {
-        let split = |rate| match rate {
-            Rate::BytesPerSecond(bytes) => (bytes / 1e9, "GB/s"),
-            Rate::FlopsPerSecond(flops) => (flops / 1e9, "GFLOP/s"),
+        let unit = match rate {
+            Rate::BytesPerSecond(_) => "GB/s",
+            Rate::FlopsPerSecond(_) => "GFLOP/s",
         };
-        let (speed, unit) = split(rate);
+        let speed = in_billions(rate);
         let mut earlier = self.tests.iter().filter_map(|entry| entry.result.rate);
         match earlier.find(|other| discriminant(other) == discriminant(&rate)) {
-            Some(limit) => format!("{speed:.1} {unit}, {:.2} of that", speed / split(limit).0),
+            Some(limit) => format!("{speed:.1} {unit}, {:.2} of that", speed / in_billions(limit)),
             None => format!("{speed:.1} {unit}"),
         }
     }
+}
+
+fn in_billions(rate: Rate) -> f64 {
+    let (Rate::BytesPerSecond(count) | Rate::FlopsPerSecond(count)) = rate;
+    count / 1e9
 }
 
 pub fn execute(device: &Device, path: &Path) -> Result<()> {
@@ -87,12 +92,14 @@ pub fn execute(device: &Device, path: &Path) -> Result<()> {
     for test in device.tests()? {
         report.save(path, Some(test.name()))?;
         let result = test.run();
-        let (verdict, remark) = match result.rate {
-            _ if !result.passed => ("FAILED", first_line(&result.detail)),
-            Some(rate) => ("ok", report.describe(rate)),
-            None => ("ok", String::new()),
+        let verdict = if result.passed { "ok" } else { "FAILED" };
+        let remark = match result.rate {
+            _ if !result.passed => first_line(&result.detail),
+            Some(rate) => report.describe(rate),
+            None => String::new(),
         };
-        writeln!(out, "{}", format!("{verdict:6}  {:36}{remark}", test.name()).trim_end())?;
+        let line = format!("{verdict:6}  {:36}{remark}", test.name());
+        writeln!(out, "{}", line.trim_end())?;
         report.tests.push(Entry { name: test.name().into(), result });
     }
     report.save(path, None)?;

@@ -11,7 +11,7 @@ use super::variant::{FLOPS_PER_BYTE, Table};
 use crate::module::{Launch, Param};
 use crate::task::{Task, Work};
 
-/// Each piece is an object in the driver.
+/// The most launches that one is cut into. Each is an object in the driver.
 const MOST_PIECES: u64 = 4096;
 
 pub(super) struct Watchdog<'a> {
@@ -33,29 +33,33 @@ impl Watchdog<'_> {
         pieces.unwrap_or_else(|| vec![launch])
     }
 
-    /// How many pieces so many `flops` need, if they need several and have the `parts` for that.
-    fn pieces(&self, flops: u64, parts: u64) -> Option<u32> {
-        let count = flops.div_ceil(self.target.launch_flops?.max(1)).min(parts).min(MOST_PIECES);
+    /// How many pieces to cut `flops` of work into, if several. There can be no more than `most`.
+    fn piece_count(&self, flops: u64, most: u64) -> Option<u32> {
+        let limit = self.target.launch_flops?.max(1);
+        let count = flops.div_ceil(limit).min(most).min(MOST_PIECES);
         (count > 1).then_some(count as u32)
     }
 
-    fn size(&mut self, dtype: DType, size: Index) -> usize {
+    /// The position of `size` among the variant's parameters.
+    fn size_param(&mut self, dtype: DType, size: Index) -> usize {
         self.params.position(Param::Size(dtype, size))
     }
 
     fn by_groups(&mut self, launch: &Launch, groups: &Index) -> Option<Vec<Launch>> {
-        let pieces = self.pieces(launch.load.saturating_mul(FLOPS_PER_BYTE), launch.most_groups)?;
+        let flops = launch.load.saturating_mul(FLOPS_PER_BYTE);
+        let pieces = self.piece_count(flops, launch.most_groups)?;
         let kernel = with_first_group(&launch.kernel);
-        // It may have no room for one more argument.
+        // The device may have no room for one more argument.
         verify(&kernel, self.target).ok()?;
         let id = fingerprint(&kernel);
         let shifted = Launch { id, kernel: kernel.into(), pieces, ..launch.clone() };
         let length = groups.div_ceil(pieces);
         let piece = |number: u32| {
             let first = &length * number;
+            let own_groups = (groups - &first).least(&length).greatest(0);
             let mut piece = shifted.clone();
-            piece.groups = self.size(DType::U32, (groups - &first).least(&length).greatest(0));
-            piece.params.push(self.size(DType::I32, first));
+            piece.groups = self.size_param(DType::U32, own_groups);
+            piece.params.push(self.size_param(DType::I32, first));
             piece
         };
         Some((0..pieces).map(piece).collect())
@@ -63,12 +67,13 @@ impl Watchdog<'_> {
 
     fn by_steps(&mut self, launch: &Launch, steps: &Steps) -> Option<Vec<Launch>> {
         let count = steps.count.at(self.dims) as u64;
-        let pieces = self.pieces(count.saturating_mul(steps.flops.at(self.dims) as u64), count)?;
+        let flops = count.saturating_mul(steps.flops.at(self.dims) as u64);
+        let pieces = self.piece_count(flops, count)?;
         let length = steps.count.div_ceil(pieces);
         let piece = |number: u32| {
             let mut piece = Launch { pieces, ..launch.clone() };
-            piece.params[steps.first] = self.size(DType::I32, &length * number);
-            piece.params[steps.first + 1] = self.size(DType::I32, length.clone());
+            piece.params[steps.first] = self.size_param(DType::I32, &length * number);
+            piece.params[steps.first + 1] = self.size_param(DType::I32, length.clone());
             piece
         };
         Some((0..pieces).map(piece).collect())

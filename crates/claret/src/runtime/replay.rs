@@ -20,13 +20,13 @@ const LAUNCHES_IN_A_FLUSH: usize = 8;
 pub struct Launch {
     pub kernel: claret_opencl::Launch,
     pub grid: [u32; 3],
-    /// If so, it is right on any number of work-groups.
+    /// Whether it is a persistent kernel, which is right on any number of work-groups.
     pub is_persistent: bool,
     pub history: History,
 }
 
 impl Launch {
-    /// A persistent kernel takes its share of its workers, among so many `sharers`.
+    /// Its grid while so many runs share the device. They divide a persistent kernel's workers.
     fn grid_among(&self, sharers: u32) -> [u32; 3] {
         match self.grid {
             [workers, ..] if self.is_persistent => [(workers / sharers).max(1), 1, 1],
@@ -40,15 +40,20 @@ impl Launch {
 pub struct History {
     /// Whether it may be recorded, having run as it is.
     is_steady: Cell<bool>,
-    /// The stretch that it started in the last run, and how many launches that has.
-    recording: RefCell<Option<(Recording, usize)>>,
+    /// The stretch that it was the first of in the last run.
+    recorded: RefCell<Option<RecordedStretch>>,
+}
+
+struct RecordedStretch {
+    recording: Recording,
+    launches: usize,
 }
 
 pub struct Launcher {
     queue: Queue,
     /// It is dropped if the driver ever refuses a command buffer.
     recorder: Cell<Option<Recorder>>,
-    flushes: bool,
+    flushes_early: bool,
 }
 
 impl Launcher {
@@ -56,11 +61,11 @@ impl Launcher {
         Self {
             queue: queue.clone(),
             recorder: context.recorder().into(),
-            flushes: context.target().class == DeviceClass::Mobile,
+            flushes_early: context.target().class == DeviceClass::Mobile,
         }
     }
 
-    /// Starts `launches` in order, on a device that so many `sharers` are using.
+    /// Starts `launches` in order, on a device that `sharers` runs are using.
     ///
     /// # Safety
     /// As for [`Queue::launch`] on each. A run must give all its launches in turn, from its first.
@@ -75,13 +80,11 @@ impl Launcher {
                     // SAFETY: the caller promises this.
                     unsafe { self.queue.launch(&launch.kernel, launch.grid_among(sharers)) }?;
                 }
-                launch
-                    .history
-                    .is_steady
-                    .set(self.recorder.get().is_some() && !launch.is_persistent);
+                let can_record = self.recorder.get().is_some() && !launch.is_persistent;
+                launch.history.is_steady.set(can_record);
             }
             unflushed += stretch.len();
-            if self.flushes && unflushed >= LAUNCHES_IN_A_FLUSH {
+            if self.flushes_early && unflushed >= LAUNCHES_IN_A_FLUSH {
                 self.queue.flush()?;
                 unflushed = 0;
             }
@@ -95,21 +98,27 @@ impl Launcher {
     /// # Safety
     /// As for [`Self::start`].
     unsafe fn replay(&self, stretch: &[Launch]) -> Result<bool> {
-        let kept = stretch[0].history.recording.take().filter(|it| it.1 == stretch.len());
+        let first = &stretch[0].history;
+        let kept = first.recorded.take().filter(|kept| kept.launches == stretch.len());
         for launch in &stretch[1..] {
-            launch.history.recording.take();
+            launch.history.recorded.take();
         }
-        let Some(recorder) = self.recorder.get().filter(|_| stretch.len() >= SHORTEST_STRETCH)
-        else {
+        let Some(recorder) = self.recorder.get() else { return Ok(false) };
+        if stretch.len() < SHORTEST_STRETCH {
             return Ok(false);
+        }
+        let recording = match kept {
+            Some(kept) => Ok(kept.recording),
+            None => recorder.record(&self.queue, stretch.iter().map(|it| (&it.kernel, it.grid))),
         };
-        let record =
-            || recorder.record(&self.queue, stretch.iter().map(|it| (&it.kernel, it.grid)));
-        let recording = kept.map_or_else(record, |(recording, _)| Ok(recording));
-        // SAFETY: the launches keep their buffers alive.
-        match recording.and_then(|it| unsafe { it.replay() }.map(|()| it)) {
-            Ok(recording) => {
-                stretch[0].history.recording.replace(Some((recording, stretch.len())));
+        let replayed = recording.and_then(|recording| {
+            // SAFETY: the launches keep their buffers alive.
+            unsafe { recording.replay() }?;
+            Ok(RecordedStretch { recording, launches: stretch.len() })
+        });
+        match replayed {
+            Ok(recorded) => {
+                first.recorded.replace(Some(recorded));
                 Ok(true)
             }
             // Nothing was enqueued.

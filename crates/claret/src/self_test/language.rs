@@ -9,8 +9,12 @@ use crate::{DType, Precision, Target};
 
 pub(super) fn cases(target: &Target) -> Vec<Named> {
     use DType::{BF16, F16, F32, F64, I8, I16, I32, I64, U8, U32};
-    let optional = [(I64, target.i64), (F64, target.f64)].into_iter().filter(|it| it.1);
-    let dtypes = [F32, F16, BF16, I8, U8, I16, I32, U32].into_iter().chain(optional.map(|it| it.0));
+    let is_supported = |dtype: &DType| match dtype {
+        I64 => target.i64,
+        F64 => target.f64,
+        _ => true,
+    };
+    let dtypes = [F32, F16, BF16, I8, U8, I16, I32, U32, I64, F64].into_iter().filter(is_supported);
     let has_infinities = target.infinities;
     let exact = |dtype: DType| {
         named(format!("operations on {dtype}"), Precision::F32, move |case| {

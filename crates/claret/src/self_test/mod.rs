@@ -31,7 +31,7 @@ pub struct DeviceTest {
 pub struct DeviceTestResult {
     /// Whether every output was right.
     pub passed: bool,
-    /// The worst output's error, or why there was no output.
+    /// The error of the first output that is wrong, or else of the first. If there was none, why not.
     pub detail: String,
     /// The speed, if the test is timed and the driver tells times.
     pub rate: Option<Rate>,
@@ -108,20 +108,21 @@ impl DeviceTest {
         let expected = open(&self.reference, &options)?.run(case.named_inputs())?.into_vec();
         let session = open(&self.device, &options.precision(case.precision))?;
         let actual = session.run(case.named_inputs())?.into_vec();
-        let Comparison { passed, detail, .. } = worst(&actual, &expected, case.tolerance)?;
-        let rate = case.work.map(|work| rate(&session, &case, work)).transpose()?.flatten();
+        let Comparison { passed, detail, .. } = first_wrong(&actual, &expected, case.tolerance)?;
+        let rate = rate(&session, &case)?;
         Ok(DeviceTestResult { passed, detail, rate })
     }
 }
 
 /// The comparison of the first output that is wrong, or else of the first.
-fn worst(actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Result<Comparison> {
+fn first_wrong(actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Result<Comparison> {
     let compare = |(actual, expected)| Comparison::new(actual, expected, tolerance);
     let all: Vec<_> = actual.iter().zip_eq(expected).map(compare).try_collect()?;
     Ok(all.into_iter().find_or_first(|it| !it.passed).expect("a case has outputs"))
 }
 
-fn rate(session: &Session, case: &Case, work: Work) -> Result<Option<Rate>> {
+fn rate(session: &Session, case: &Case) -> Result<Option<Rate>> {
+    let Some(work) = case.work else { return Ok(None) };
     let mut least = Duration::MAX;
     for _ in 0..TIMINGS {
         let kernels = session.profile(case.named_inputs())?;
@@ -143,7 +144,7 @@ mod tests {
     #[test]
     fn one_wrong_output_among_right_ones_fails() {
         let outputs = |second: f32| [1.0, second, 3.0].map(|it| Tensor::new([1], [it]).unwrap());
-        assert!(worst(&outputs(2.0), &outputs(2.0), 1e-4).unwrap().passed);
-        assert!(!worst(&outputs(2.1), &outputs(2.0), 1e-4).unwrap().passed);
+        assert!(first_wrong(&outputs(2.0), &outputs(2.0), 1e-4).unwrap().passed);
+        assert!(!first_wrong(&outputs(2.1), &outputs(2.0), 1e-4).unwrap().passed);
     }
 }

@@ -23,13 +23,22 @@ use crate::templates::template::{Cost, Template, max_threads, overloads, spill_f
 /// The deepest slice whose terms are added as halves. Each half of a pair takes every other term.
 const MOST_PAIRED_TERMS: u32 = 32;
 
-// In a work-item's instructions.
+/// The terms in a slice, deepest first.
+const DEPTHS: [u32; 5] = [64, 32, 16, 8, 4];
+/// The sums in one store of the epilogue, which are a pixel.
+const STORED_LANES: u32 = 4;
+/// A work-group of fewer work-items than this takes as long as one of this many.
+const WAVE_ITEMS: f64 = 32.0;
+
+// Costs, in a work-item's instructions.
 /// Finding and loading one register of an operand.
 const LOADED_REGISTER: f64 = 1.5;
 /// Decoding one quantised weight.
 const DECODE: f64 = 3.0;
 /// Finding one row's place in a convolution's window, and whether that is padding.
 const WINDOW: f64 = 10.0;
+/// Adding a pair of halves to its `F32` sum.
+const WIDEN: f64 = 2.0;
 /// The rest of a slice.
 const SLICE: f64 = 8.0;
 /// One store of the epilogue.
@@ -52,9 +61,8 @@ fn is_gathered(task: &Task, contraction: &Contraction) -> bool {
 
 impl Direct<'_> {
     fn instructions(&self) -> Vec<Instruction> {
-        let contraction = self.gemm.contraction;
         let mut instructions = vec![Instruction::Atom];
-        if contraction.may_sum_halves && !matches!(contraction.b, Right::Quantized(..)) {
+        if self.gemm.contraction.may_sum_halves && !self.is_quantized() {
             instructions.push(Instruction::Pairs);
         }
         instructions
@@ -75,15 +83,19 @@ impl Direct<'_> {
         self.gemm.contraction.axes.k.len() > 1
     }
 
+    fn is_quantized(&self) -> bool {
+        matches!(self.gemm.contraction.b, Right::Quantized(..))
+    }
+
     /// An estimate of the most registers that a work-item needs at once.
     fn live_registers(&self, layout: Layout, problem: Problem) -> u32 {
         /// Counters, and what addresses are worked out in.
         const FIXED: u32 = 12;
         /// What is kept of each row's place in a convolution.
         const WINDOW_ROW: u32 = 3;
-        /// The places of a step's terms, if each has its own.
+        /// The addresses of a step's terms, if each has its own.
         const GATHERING: u32 = 16;
-        /// The scales of quantised weights, and their places.
+        /// The scales of quantised weights, and their addresses.
         const DECODING: u32 = 16;
 
         let share = Share::of(layout);
@@ -91,11 +103,11 @@ impl Direct<'_> {
         let copies = 1 + u32::from(layout.is_blocked(problem)) + u32::from(is_paired);
         let sums = share.rows * share.columns * copies;
         let operands = (share.columns + 1) * share.registers;
-        let places = share.rows * if self.is_convolution() { WINDOW_ROW } else { 1 };
+        let per_row = if self.is_convolution() { WINDOW_ROW } else { 1 };
+        let addresses = share.rows * per_row + share.columns;
         let gathering = if self.is_gathered { GATHERING } else { 0 };
-        let is_quantized = matches!(self.gemm.contraction.b, Right::Quantized(..));
-        let decoding = if is_quantized { DECODING } else { 0 };
-        FIXED + sums + operands + places + share.columns + gathering + decoding
+        let decoding = if self.is_quantized() { DECODING } else { 0 };
+        FIXED + sums + operands + addresses + gathering + decoding
     }
 
     /// A work-item's instructions for one slice.
@@ -105,10 +117,7 @@ impl Direct<'_> {
         let depth = layout.tiling.depth;
         let sums = f64::from(share.rows * share.columns);
         let loads = f64::from(share.rows + share.columns) * LOADED_REGISTER;
-        let decoding = match contraction.b {
-            Right::Quantized(..) => f64::from(share.columns) * DECODE,
-            _ => 0.0,
-        };
+        let decoding = if self.is_quantized() { f64::from(share.columns) * DECODE } else { 0.0 };
         let steps = f64::from(depth / share.depth);
         let multiplying = steps * f64::from(share.registers) * (sums + loads + decoding);
 
@@ -120,7 +129,7 @@ impl Direct<'_> {
             (true, false) => steps,
         };
         let is_paired = layout.tiling.instruction == Instruction::Pairs;
-        let widening = if is_paired { 2.0 * sums } else { 0.0 };
+        let widening = if is_paired { WIDEN * sums } else { 0.0 };
         multiplying + windows * f64::from(share.rows) * WINDOW + widening + SLICE
     }
 }
@@ -148,13 +157,16 @@ impl<'a> Template<'a> for Direct<'a> {
         let fits = |&tiling: &Tiling| {
             let layout = self.gemm.layout(tiling);
             let step = Share::of(layout).depth;
+            let is_mostly_filled = u64::from(tiling.depth / 2) < problem.k;
+            let is_useful_depth = tiling.depth == step || (tiling.depth > step && is_mostly_filled);
+            let is_accurate =
+                tiling.instruction != Instruction::Pairs || tiling.depth <= MOST_PAIRED_TERMS;
             tiling.split.atoms.across.is_multiple_of(self.gemm.contraction.results)
-                && tiling.depth >= step
-                && (tiling.depth == step || u64::from(tiling.depth / 2) < problem.k)
-                && (tiling.instruction != Instruction::Pairs || tiling.depth <= MOST_PAIRED_TERMS)
+                && is_useful_depth
+                && is_accurate
                 && layout.threads() <= max_threads(self.gemm.target)
         };
-        let all = iproduct!(self.instructions(), self.splits(), [64, 32, 16, 8, 4]);
+        let all = iproduct!(self.instructions(), self.splits(), DEPTHS);
         all.map(tiling).filter(fits).collect()
     }
 
@@ -164,17 +176,17 @@ impl<'a> Template<'a> for Direct<'a> {
         let share = Share::of(layout);
         let slices = problem.k.div_ceil(tiling.depth.into()) as f64;
         let threads = f64::from(layout.threads());
-        let vectors = (share.columns / self.gemm.contraction.results).div_ceil(4);
+        let vectors = (share.columns / self.gemm.contraction.results).div_ceil(STORED_LANES);
         let stores = f64::from(share.rows * vectors) * STORE;
-        let own = slices * self.slice_instructions(layout) + stores;
+        let per_item = slices * self.slice_instructions(layout) + stores;
         let caching = slices * f64::from(layout.slice_bytes()) * CACHED_BYTE;
 
         let groups = problem.tiles(layout.output).div_ceil(target.compute_units.into()) as f64;
-        let items = (groups * threads.max(32.0)).max(target.machine.busy_items);
+        let items = (groups * threads.max(WAVE_ITEMS)).max(target.machine.busy_items);
         let registers = self.live_registers(layout, problem);
         Cost {
             spills: overloads(target, layout.threads(), share.rows * share.columns),
-            time: (items * own + groups * caching) * spill_factor(target, None, registers),
+            time: (items * per_item + groups * caching) * spill_factor(target, None, registers),
         }
     }
 
