@@ -28,7 +28,7 @@ class Subject:
 
 
 def rows(chosen: list[Row], cache: Path, jobs: int) -> list[Subject]:
-    """Each of the benchmark's models at both precisions, and as a file of bytes."""
+    """Each of the benchmark's models at `f32` and `f16`, and quantised to int8 in both ways."""
     variants = ("f32", "f16", "int8-qdq", "int8-dynamic")
     cases = [
         Case(row, variant, cache, "torchscript")
@@ -53,7 +53,7 @@ def _works(case: Case) -> set[str]:
 
 
 class OneLayer(Decoder):
-    """Further layers and words would add no kernel."""
+    """A decoder of one layer and a small vocabulary. More of either would add no kernel."""
 
     @property
     def shape(self) -> Shape:

@@ -16,10 +16,12 @@ SEPARATOR = "=== next kernel ==="
 
 class Device:
     def __init__(self) -> None:
-        self.cl = cl = ctypes.CDLL("libOpenCL.so.1")
+        cl = ctypes.CDLL("libOpenCL.so.1")
+        self.cl = cl
         for maker in (cl.clCreateContext, cl.clCreateProgramWithSource, cl.clCreateKernel):
             maker.restype = c_void_p
-        platform, self.id = c_void_p(), c_void_p()
+        platform = c_void_p()
+        self.id = c_void_p()
         cl.clGetPlatformIDs(1, byref(platform), None)
         if cl.clGetDeviceIDs(platform, c_uint64(ALL_DEVICES), 1, byref(self.id), None):
             sys.exit("there is no OpenCL device")

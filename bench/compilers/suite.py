@@ -41,20 +41,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> bool:
     options.cache = options.cache.resolve()
     subjects = models.sampler(options.cache)
-    subjects += [] if options.no_decoder else models.decoders(options.cache)
+    if not options.no_decoder:
+        subjects += models.decoders(options.cache)
     subjects += models.rows(parse_rows(options.rows), options.cache, options.jobs)
-    faults = []
+    failures = []
     for target in options.targets:
         print(f"\n{COLUMNS.format(target, *HEADINGS)}", flush=True)
         compiled = _compile(subjects, target, options)
         for subject, kernels in zip(subjects, compiled, strict=True):
             _print(subject.title, kernels, options.each)
-            found = _faults(subject, TARGETS[target], kernels)
-            faults += [f"{target}, {subject.title}: {fault}" for fault in found]
-        _print_row("All", list({k: it for some in compiled for k, it in some.items()}.values()))
-    for fault in faults:
-        print(f"FAILED {fault}")
-    return not faults
+            found = _failures(subject, TARGETS[target], kernels)
+            failures += [f"{target}, {subject.title}: {failure}" for failure in found]
+        distinct = {file: kernel for kernels in compiled for file, kernel in kernels.items()}
+        _print_row("All", list(distinct.values()))
+    for failure in failures:
+        print(f"FAILED {failure}")
+    return not failures
 
 
 def _compile(
@@ -81,10 +83,12 @@ def _compile(
 
 
 def _record(source: Path) -> Path:
+    """The file that has what the compiler made of `source`."""
     return source.with_suffix(".json")
 
 
 def _keep(source: Path, folder: Path) -> Path:
+    """Copies `source` into `folder`, and forgets the record of any other text of that name."""
     kept = folder / source.name
     if not kept.exists() or kept.read_bytes() != source.read_bytes():
         _record(kept).unlink(missing_ok=True)
@@ -114,7 +118,7 @@ def _print(title: str, kernels: dict[Path, Compiled], each: bool) -> None:
             _print_row(f"  {file.stem}", [kernel])
 
 
-def _faults(subject: Subject, gpu: Gpu, kernels: dict[Path, Compiled]) -> Iterator[str]:
+def _failures(subject: Subject, gpu: Gpu, kernels: dict[Path, Compiled]) -> Iterator[str]:
     on_unit = []
     for file, kernel in kernels.items():
         source = file.read_text()

@@ -18,9 +18,9 @@ EVERY_WORK = frozenset(WORKS)
 class Gpu:
     compiler: Compiler
     works: frozenset[str]
-    """Those that it has a unit for."""
+    """The keys of `WORKS` that it has a unit for."""
     least_occupancy: int = 1
-    """Of a product."""
+    """What every product's `Compiled.occupancy` must reach."""
 
 
 TARGETS = {

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ class Compiled:
     uses_unit: bool
     """Whether it has a matrix or dot-product instruction, or on Mali one for pairs of halves."""
     spills_outside_loops: bool = False
-    """Whether it is known that no loop touches what is spilled."""
+    """Whether it is known that no loop touches what is spilled, if anything is."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Job:
     tools: Path
     """Where compilers are kept once they are fetched."""
     processes: int
+
+    def in_parallel(self, compile_one: Callable[[Path], Compiled]) -> Iterator[Compiled]:
+        with ThreadPoolExecutor(self.processes) as pool:
+            yield from pool.map(compile_one, self.files)
 
 
 class Compiler(Protocol):
@@ -104,18 +108,17 @@ class Amd:
                 uses_unit=bool(re.search(r"\bv_(wmma|mfma|dot)", listing)),
             )
 
-        with ThreadPoolExecutor(job.processes) as pool:
-            yield from pool.map(compile_one, job.files)
+        return job.in_parallel(compile_one)
 
 
 def _scratch_is_outside_loops(listing: str) -> bool:
     """Whether scratch memory is used, and never between a backward jump and its label."""
-    loops = [
-        listing[label : jump.start()]
-        for jump in re.finditer(r"\b(?:jmpi|goto|while)\b.*", listing)
-        for name in re.findall(r"L\d+", jump[0])
-        if 0 <= (label := listing.find(f"\n{name}:")) < jump.start()
-    ]
+    loops = []
+    for jump in re.finditer(r"\b(?:jmpi|goto|while)\b.*", listing):
+        for label in re.findall(r"L\d+", jump[0]):
+            target = listing.find(f"\n{label}:")
+            if 0 <= target < jump.start():
+                loops.append(listing[target : jump.start()])
     scratch = re.compile("scratch|spill", re.IGNORECASE)
     return bool(scratch.search(listing)) and not any(map(scratch.search, loops))
 
@@ -146,8 +149,7 @@ class Intel:
                 spills_outside_loops=_scratch_is_outside_loops(listing),
             )
 
-        with ThreadPoolExecutor(job.processes) as pool:
-            yield from pool.map(compile_one, job.files)
+        return job.in_parallel(compile_one)
 
 
 def _mesa_output(
@@ -183,6 +185,7 @@ class Adreno:
             # Rusticl builds two versions of a kernel, and the second is the one that it runs.
             listing = text.rpartition("Native code")[2]
             return Compiled(
+                # Mesa counts registers of four components.
                 registers=4 * _number(r"(\d+) full", listing),
                 spilled=len(re.findall(r"\bstp\.", listing)),
                 occupancy=_number(r"(\d+) max_waves", listing),
@@ -198,7 +201,9 @@ def _spills_in_a_loop(listing: str) -> bool:
     code = re.findall(r"^   [A-Z].*", listing, re.MULTILINE)
     for after, instruction in enumerate(code, 1):
         branch = re.match(r" *BRANCH.*offset:-(\d+)", instruction)
-        body = code[after - int(branch[1]) : after] if branch else []
+        if not branch:
+            continue
+        body = code[after - int(branch[1]) : after]
         if any("thread_local_pointer" in line for line in body):
             return True
     return False
