@@ -35,7 +35,7 @@ pub use codegen::c::{legal, print};
 pub use codegen::dialect::{Dialect, HalfConversion, Language, SubGroups};
 pub use codegen::function::{Contents, Function, Member};
 pub use codegen::ptx::Membership;
-pub use codegen::script::{Prefetch, Region, Room, Script, Step};
+pub use codegen::script::{Prefetch, Region, Script, ScriptSize, Step};
 pub use codegen::{Listing, Syntax};
 pub use context::Context;
 pub use device::profile::Profile;

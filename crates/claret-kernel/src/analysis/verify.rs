@@ -8,7 +8,7 @@
 //! - **Limits.** The work-group, the local memory and the arguments fit the target.
 //! - **Capabilities.** The target has every type and instruction used, except for those that
 //!   legalisation replaces.
-//! - **Form.** A kernel with a [`Pipeline`] has the form that that asks for.
+//! - **Form.** A kernel with a [`Pipeline`] has the form that is described there.
 //! - **Uniformity.** All the work-items in the scope of a collective reach it together. The scope
 //!   is the work-group for a barrier, and for a shuffle that the target has to emulate through
 //!   local memory. It is the sub-group for the others, whose width must divide the work-group.

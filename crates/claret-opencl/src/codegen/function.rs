@@ -4,15 +4,15 @@ use claret_kernel::ir::{BufferId, Space};
 use claret_kernel::{DType, Kernel, fingerprint};
 use itertools::Itertools;
 
-use super::script::{Room, Script};
+use super::script::{Script, ScriptSize};
 
 /// A kernel that has a program to itself, or the members of a persistent kernel.
 #[derive(Clone, Debug)]
 pub struct Function<'a> {
     /// Just one, unless it is a persistent kernel.
     pub members: Vec<Member<'a>>,
-    /// If it is one, the [scripts](Script) that it can run.
-    pub room: Option<Room>,
+    /// If it is one, the size of the [scripts](Script) that it can run.
+    pub script: Option<ScriptSize>,
 }
 
 /// One of a function's kernels.
@@ -53,18 +53,18 @@ impl Member<'_> {
 }
 
 impl<'a> Function<'a> {
-    /// One kernel, or else a persistent kernel with room for [`Script::in_turn`] of several.
+    /// One kernel, or else a persistent kernel that can run [`Script::in_turn`] of several.
     pub fn in_turn(kernels: &[&'a Kernel]) -> Self {
         Self {
             members: kernels.iter().map(|&kernel| kernel.into()).collect(),
-            room: (kernels.len() > 1).then(|| Script::in_turn(kernels).room()),
+            script: (kernels.len() > 1).then(|| Script::in_turn(kernels).size()),
         }
     }
 
     /// A digest that is equal for functions that can share their code.
     pub(crate) fn digest(&self) -> u128 {
         let members = self.members.iter().map(|it| (it.kernel.digest(), &it.contents));
-        fingerprint(&(members.collect_vec(), self.room))
+        fingerprint(&(members.collect_vec(), self.script))
     }
 }
 
@@ -90,11 +90,11 @@ impl Signature {
     }
 
     /// That of a persistent kernel: its script's buffers, the table of that, and a workspace.
-    pub fn of_persistent(room: Room) -> Self {
+    pub fn of_persistent(script: ScriptSize) -> Self {
         Self {
-            spaces: vec![WRITABLE; room.buffers + 2],
+            spaces: vec![WRITABLE; script.buffers + 2],
             has_workspace: true,
-            params: vec![DType::U64; room.params],
+            params: vec![DType::U64; script.params],
         }
     }
 }

@@ -47,7 +47,7 @@ impl Listing {
         if let Some(listing) = ptx::print(function, target, dialect) {
             return Ok(listing);
         }
-        let ([Member { kernel, .. }], None) = (&function.members[..], function.room) else {
+        let ([Member { kernel, .. }], None) = (&function.members[..], function.script) else {
             return Err(Error::Misuse("the kernels cannot form a persistent kernel".into()));
         };
         let group_size = kernel.group_size;

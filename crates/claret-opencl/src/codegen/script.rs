@@ -26,8 +26,12 @@ pub(crate) const ADDEND_BITS: u32 = 48;
 pub(crate) const FIRST_ARGUMENT: usize = 2;
 /// The member in the header that follows the last record.
 pub(crate) const END: u64 = 0xffff;
+/// The lowest bits of a header's fields, after the member.
+pub(crate) const WAITS_BIT: u32 = 16;
+pub(crate) const PREFETCHES_BIT: u32 = 24;
+const RECORD_BYTES_BIT: u32 = 32;
 /// A table is a multiple of this many entries, so that alike scripts share a program.
-const ENTRY_STEP: usize = 256;
+pub(crate) const ENTRY_STEP: usize = 256;
 
 /// The steps of one launch.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +51,7 @@ pub struct Step {
     pub member: usize,
     /// Whether it waits for the step before it. If not, it waits for just what that one does.
     pub waits: bool,
-    /// Its number of groups.
+    /// The scalar that holds its number of groups.
     pub groups: usize,
     /// Its buffers.
     pub buffers: Vec<Region>,
@@ -75,13 +79,17 @@ pub struct Prefetch {
 
 /// All that a persistent kernel's code knows of its script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Room {
+pub struct ScriptSize {
     pub(crate) buffers: usize,
     pub(crate) params: usize,
     pub(crate) entries: usize,
 }
 
-impl Room {
+impl ScriptSize {
+    /// The most entries of local memory that hold neither a record nor one of the launch's
+    /// arguments: the table's end and its padding, and argument 0.
+    pub const MOST_OVERHEAD: usize = ENTRY_STEP + 1;
+
     /// The local memory that the table takes, with the arguments before it.
     pub fn local_bytes(self) -> usize {
         (1 + self.buffers + self.params + self.entries) * ENTRY_BYTES
@@ -96,6 +104,14 @@ impl Step {
 
     fn own_entries(&self) -> usize {
         Self::entries(self.buffers.len() + self.params.len(), self.prefetches.len())
+    }
+
+    fn header(&self) -> u64 {
+        let bytes = (self.own_entries() * ENTRY_BYTES) as u64;
+        self.member as u64
+            | (u64::from(self.waits) << WAITS_BIT)
+            | ((self.prefetches.len() as u64) << PREFETCHES_BIT)
+            | (bytes << RECORD_BYTES_BIT)
     }
 }
 
@@ -119,11 +135,11 @@ impl Script {
         Self { steps, buffers: buffers.start, params: own_params + kernels.len() }
     }
 
-    /// What a function needs to run it.
-    pub fn room(&self) -> Room {
+    /// What a function is built for, to run it.
+    pub fn size(&self) -> ScriptSize {
         let entries = 1 + self.steps.iter().map(Step::own_entries).sum::<usize>();
         let entries = entries.next_multiple_of(ENTRY_STEP);
-        Room { buffers: self.buffers, params: self.params, entries }
+        ScriptSize { buffers: self.buffers, params: self.params, entries }
     }
 
     /// The bytes of its table, which is the buffer argument after its own.
@@ -132,10 +148,7 @@ impl Script {
         let param = |position: usize| ((1 + self.buffers + position) as u64) << ADDEND_BITS;
         let mut entries = Vec::new();
         for step in &self.steps {
-            let bytes = (step.own_entries() * ENTRY_BYTES) as u64;
-            let prefetches = step.prefetches.len() as u64;
-            let waits = u64::from(step.waits);
-            entries.push(step.member as u64 | (waits << 16) | (prefetches << 24) | (bytes << 32));
+            entries.push(step.header());
             entries.push(param(step.groups));
             entries.extend(step.buffers.iter().copied().map(region));
             entries.extend(step.params.iter().copied().map(param));
@@ -143,7 +156,7 @@ impl Script {
                 entries.extend([region(prefetch.start), prefetch.bytes_per_worker.into()]);
             }
         }
-        entries.resize(self.room().entries, END);
+        entries.resize(self.size().entries, END);
         entries.into_iter().flat_map(u64::to_le_bytes).collect_vec()
     }
 }

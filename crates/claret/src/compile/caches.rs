@@ -39,9 +39,10 @@ impl Updating {
         // Each run evaluates these, and would meet a cache miss in every layer's own copy.
         let mut distinct = FxHashSet::<Index>::default();
         for index in updates.iter_mut().flat_map(|it| [&mut it.start, &mut it.length]) {
-            match distinct.get(index) {
-                Some(first) => *index = first.clone(),
-                None => _ = distinct.insert(index.clone()),
+            if let Some(first) = distinct.get(index) {
+                *index = first.clone();
+            } else {
+                distinct.insert(index.clone());
             }
         }
         Some(Self { updates, graph, compiled: Mutex::default() })

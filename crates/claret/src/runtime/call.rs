@@ -63,7 +63,7 @@ impl Call {
         let members = self.kernels.iter().zip(contents.iter().cloned());
         Function {
             members: members.map(|(kernel, contents)| Member { kernel, contents }).collect(),
-            room: Some(script.room()),
+            script: Some(script.size()),
         }
     }
 

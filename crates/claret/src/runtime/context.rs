@@ -244,8 +244,8 @@ impl<B: Backend> Context<B> {
         Ok(Tensor::from_storage(tensor.dtype, shape, backend.keep(block)))
     }
 
-    /// Where an output of this type is written, so that it ends up at `place`. `is_read` says whether the run
-    /// reads a block as an input.
+    /// Where an output of this type is written, so that it ends up at `place`. `is_read` says whether
+    /// the run reads a block as an input.
     fn destination<'a>(
         &self,
         executable: &Executable<B>,

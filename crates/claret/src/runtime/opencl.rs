@@ -19,7 +19,7 @@ use super::backend::{
 use super::call::Call;
 use super::persistent;
 use super::replay::{History, Launch, Launcher};
-use super::slabs::{self, Home};
+use super::slabs::{self, Location};
 use super::watch::Watch;
 use crate::device::transfers::{MOST_PINNED, SMALLEST_PINNED, TransferQueue};
 use crate::parallel::{install, lock, try_install};
@@ -94,9 +94,10 @@ impl Backend for OpenClBackend {
             new.map(|it| (it.id, context.membership(&it.kernel))).collect::<Vec<_>>()
         })?);
         let membership = |launch: &claret_schedule::Launch| known[&launch.id];
-        let home = |number: usize| weights.map(|all| Home::of(&all[number])).unwrap_or_default();
+        let locate =
+            |number: usize| weights.map(|all| Location::of(&all[number])).unwrap_or_default();
         let ahead = context.prefetch_capacity();
-        Ok(persistent::merge(launches, context.target(), ahead, membership, &home))
+        Ok(persistent::merge(launches, context.target(), ahead, membership, &locate))
     }
 
     fn build(&self, calls: &[Call], progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<Program>> {

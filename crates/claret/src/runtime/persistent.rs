@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use claret_kernel::Target;
-use claret_opencl::{Membership, Step};
+use claret_opencl::{Membership, ScriptSize, Step};
 use claret_schedule::Launch;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use super::call::Call;
 use super::prefetch::{self, Prefetch};
 use super::script;
-use super::slabs::Home;
+use super::slabs::Location;
 
 /// The most lines of code in a persistent kernel, which one thread compiles while others do the rest.
 const MOST_LINES: usize = 14_000;
@@ -43,8 +43,6 @@ struct Candidate {
 impl Candidate {
     /// Nothing, unless `launch` is as quick in a persistent kernel.
     fn new(launch: &Launch, membership: Membership, prefetches: &[Prefetch]) -> Option<Self> {
-        /// What a table is padded by at most.
-        const PADDING_ENTRIES: usize = 257;
         let is_light = launch.load <= LIGHT_LOAD || launch.streamed.is_some();
         let turns = if is_light { MOST_TURNS } else { 1 };
         let arguments = launch.buffers.len() + launch.params.len();
@@ -55,7 +53,7 @@ impl Candidate {
             load: launch.load,
             entries: Step::entries(arguments, prefetches.len()),
             // The call's own arguments take at most as many as its records.
-            most_entries: room.saturating_sub(PADDING_ENTRIES) / 2,
+            most_entries: room.saturating_sub(ScriptSize::MOST_OVERHEAD) / 2,
         })
     }
 }
@@ -64,10 +62,12 @@ impl Candidate {
 fn fits(run: &[Option<Candidate>], steps: usize) -> bool {
     let Some(run) = run.iter().copied().collect::<Option<Vec<_>>>() else { return false };
     let entries: usize = run.iter().map(|step| step.entries).sum();
+    let load = || run.iter().map(|step| step.load).fold(0, u64::saturating_add);
+    let members = run.iter().unique_by(|step| step.member);
     run.len() <= steps
         && run.iter().all(|step| entries <= step.most_entries)
-        && run.iter().fold(0, |load, step| step.load.saturating_add(load)) <= MOST_LOAD
-        && run.iter().unique_by(|step| step.member).map(|it| it.lines).sum::<usize>() <= MOST_LINES
+        && load() <= MOST_LOAD
+        && members.map(|member| member.lines).sum::<usize>() <= MOST_LINES
 }
 
 /// The calls for `launches`, of which those that have a `membership` may be merged. If a number of
@@ -77,7 +77,7 @@ pub fn merge(
     target: &Target,
     ahead: Option<u64>,
     membership: impl Fn(&Launch) -> Option<Membership>,
-    home: &dyn Fn(usize) -> Home,
+    locate: &dyn Fn(usize) -> Location,
 ) -> Vec<Call> {
     let workers = target.compute_units;
     let prefetches = match ahead {
@@ -90,7 +90,7 @@ pub fn merge(
     let candidates = launches.iter().zip(&prefetches).map(candidate).collect_vec();
     let call = |range: Range<usize>| match &launches[range.clone()] {
         [only] => only.into(),
-        steps => script::call(steps, &prefetches[range], workers, home),
+        steps => script::call(steps, &prefetches[range], workers, locate),
     };
     cut(&candidates, Membership::most_steps(target)).into_iter().map(call).collect()
 }
@@ -108,7 +108,7 @@ fn cut(candidates: &[Option<Candidate>], steps: usize) -> Vec<Range<usize>> {
     let members = candidates.iter().map(|it| it.map(|step| step.member)).collect_vec();
     let fits = |run: Range<usize>| fits(&candidates[run], steps);
     let mut runs = Vec::new();
-    // A layer is cut by itself, so that each of its turns is cut alike.
+    // A layer is cut by itself, so that all its repetitions are cut alike.
     for layer in layers(&members) {
         let mut pieces = Vec::new();
         for at in layer {
@@ -128,9 +128,14 @@ fn cut(candidates: &[Option<Candidate>], steps: usize) -> Vec<Range<usize>> {
     let mut seen = FxHashSet::default();
     let mut calls = Vec::new();
     for run in runs {
-        let again = distinct(run.clone()).filter(|step| !seen.insert(step.member));
-        let again: usize = again.map(|step| step.lines).sum();
-        let cost = if uses[&members[run.clone()]] > 1 || run.len() == 1 { 0 } else { again };
+        let mut repeated_lines = 0;
+        for step in distinct(run.clone()) {
+            if !seen.insert(step.member) {
+                repeated_lines += step.lines;
+            }
+        }
+        let is_used_once = uses[&members[run.clone()]] == 1;
+        let cost = if is_used_once && run.len() > 1 { repeated_lines } else { 0 };
         if cost <= allowance {
             allowance -= cost;
             calls.push(run);
@@ -141,17 +146,17 @@ fn cut(candidates: &[Option<Candidate>], steps: usize) -> Vec<Range<usize>> {
     calls
 }
 
-/// Each turn of whatever repeats, and the stretches between.
+/// Each repetition of whatever repeats, and the stretches between.
 fn layers<T: Eq>(items: &[T]) -> Vec<Range<usize>> {
     let mut ends = vec![0];
     let mut at = 0;
     while at < items.len() {
-        let turns = |period| {
-            items[at..].chunks_exact(period).take_while(move |turn| *turn == &items[at..][..period])
+        let repetitions = |period| {
+            items[at..].chunks_exact(period).take_while(move |next| *next == &items[at..][..period])
         };
-        match PERIODS.into_iter().find(|&period| turns(period).nth(1).is_some()) {
+        match PERIODS.into_iter().find(|&period| repetitions(period).nth(1).is_some()) {
             Some(period) => {
-                let end = at + period * turns(period).count();
+                let end = at + period * repetitions(period).count();
                 ends.extend((at..=end).step_by(period));
                 at = end;
             }

@@ -10,28 +10,41 @@ use itertools::{Itertools, izip};
 
 use super::call::{Call, Form, Persistent};
 use super::prefetch::Prefetch;
-use super::slabs::Home;
+use super::slabs::Location;
 
-/// A call takes at least this many slabs, so its code can be built before weights have their homes.
+/// A call takes at least this many slabs, so its code can be built before the slabs are allocated.
 const LEAST_SLABS: usize = 2;
 
-/// The buffers of `launch`, each with whether it may be written. Faults are reported atomically.
-fn accesses(launch: &Launch) -> impl Iterator<Item = (Slot, bool)> {
-    let is_written = launch.kernel.buffers.iter().filter_map(|buffer| match buffer.space {
+/// A launch's use of a buffer.
+#[derive(Clone, Copy)]
+struct Access {
+    slot: Slot,
+    may_write: bool,
+}
+
+impl Access {
+    fn conflicts_with(self, other: Self) -> bool {
+        self.slot == other.slot && (self.may_write || other.may_write)
+    }
+}
+
+/// Those of `launch` that may conflict with another's. Faults do not, as they are reported atomically.
+fn accesses(launch: &Launch) -> impl Iterator<Item = Access> {
+    let writable = launch.kernel.buffers.iter().filter_map(|buffer| match buffer.space {
         Space::Global { writable } | Space::Image { writable } => Some(writable),
         _ => None,
     });
-    launch.buffers.iter().copied().zip(is_written).filter(|&(slot, _)| slot != Slot::Fault)
+    let all =
+        launch.buffers.iter().zip(writable).map(|(&slot, may_write)| Access { slot, may_write });
+    all.filter(|access| access.slot != Slot::Fault)
 }
 
 /// For each of `launches`, whether it must wait for the one before it. One need not if it has no
 /// conflict with any since the last that waited.
 fn waits(launches: &[Launch]) -> Vec<bool> {
-    let mut running: Vec<(Slot, bool)> = Vec::new();
+    let mut running: Vec<Access> = Vec::new();
     let must_wait = |launch: &Launch| {
-        let conflicts = |(slot, writes): (Slot, bool)| {
-            running.iter().any(|&(other, other_writes)| slot == other && (writes || other_writes))
-        };
+        let conflicts = |own: Access| running.iter().any(|&other| own.conflicts_with(other));
         let waits = accesses(launch).any(conflicts);
         if waits {
             running.clear();
@@ -56,7 +69,7 @@ pub fn member_id(launch: &Launch) -> u128 {
 }
 
 /// The position of `item` in `list`, to which it is added unless one that `is_same` is there.
-fn position<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) -> usize {
+fn find_or_add<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) -> usize {
     list.iter().position(is_same).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1
@@ -65,28 +78,28 @@ fn position<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) -> usiz
 
 /// The distinct arguments of a call.
 struct Arguments<'a> {
-    home: &'a dyn Fn(usize) -> Home,
+    locate: &'a dyn Fn(usize) -> Location,
     buffers: Vec<Slot>,
     params: Vec<usize>,
 }
 
 impl Arguments<'_> {
     fn region(&mut self, slot: Slot) -> Region {
-        let home = |slot: &Slot| match *slot {
-            Slot::Weight(number) => Some((self.home)(number)),
+        let location = |slot: &Slot| match *slot {
+            Slot::Weight(number) => Some((self.locate)(number)),
             _ => None,
         };
-        let own = home(&slot);
-        let is_same = |other: &Slot| match (own, home(other)) {
+        let own = location(&slot);
+        let is_same = |other: &Slot| match (own, location(other)) {
             (Some(own), Some(other)) => own.slab == other.slab,
             _ => *other == slot,
         };
-        let buffer = position(&mut self.buffers, slot, is_same);
-        Region { buffer, offset: own.map_or(0, |home| home.offset) }
+        let buffer = find_or_add(&mut self.buffers, slot, is_same);
+        Region { buffer, offset: own.map_or(0, |own| own.offset) }
     }
 
     fn param(&mut self, param: usize) -> usize {
-        position(&mut self.params, param, |&other| other == param)
+        find_or_add(&mut self.params, param, |&other| other == param)
     }
 
     fn prefetch(&mut self, prefetch: &Prefetch) -> claret_opencl::Prefetch {
@@ -109,15 +122,15 @@ pub fn call(
     launches: &[Launch],
     prefetches: &[Vec<Prefetch>],
     workers: u32,
-    home: &dyn Fn(usize) -> Home,
+    locate: &dyn Fn(usize) -> Location,
 ) -> Call {
-    let mut arguments = Arguments { home, buffers: Vec::new(), params: Vec::new() };
+    let mut arguments = Arguments { locate, buffers: Vec::new(), params: Vec::new() };
     let mut members = Vec::new();
     let mut steps = Vec::new();
     for (launch, waits, prefetches) in izip!(launches, waits(launches), prefetches) {
         let id = member_id(launch);
         steps.push(Step {
-            member: position(&mut members, (id, launch), |member| member.0 == id),
+            member: find_or_add(&mut members, (id, launch), |&(other, _)| other == id),
             waits,
             groups: arguments.param(launch.groups),
             buffers: launch.buffers.iter().map(|&slot| arguments.region(slot)).collect(),
@@ -130,7 +143,7 @@ pub fn call(
     let Arguments { buffers, params, .. } = arguments;
     let (ids, members): (Vec<_>, Vec<_>) = members.into_iter().unzip();
     let script = Script { steps, buffers: buffers.len(), params: params.len() };
-    let id = fingerprint(&(ids, script.room()));
+    let id = fingerprint(&(ids, script.size()));
     let contents = members.iter().copied().map(contents).collect();
     Call {
         id,

@@ -4,15 +4,15 @@ use claret_opencl::{Buffer, Context};
 
 use crate::Result;
 
-/// Where a weight is.
+/// Where a weight is among the slabs.
 #[derive(Clone, Copy, Default)]
-pub struct Home {
+pub struct Location {
     /// Equal for the weights of one slab.
     pub slab: usize,
     pub offset: u64,
 }
 
-impl Home {
+impl Location {
     pub fn of(weight: &Buffer) -> Self {
         Self { slab: weight.whole().identity(), offset: weight.offset() as u64 }
     }

@@ -156,11 +156,11 @@ pub(super) fn print(function: &Function<'_>, target: &Target, dialect: Dialect) 
     let made_legal =
         |(kernel, member): (_, &Member<'_>)| Member { kernel, contents: member.contents.clone() };
     let members = kernels.iter().zip(&function.members).map(made_legal).collect_vec();
-    let (entry, signature) = match function.room {
+    let (entry, signature) = match function.script {
         None => (Entry::standalone(&members[0], target), Signature::of_kernel(&kernels[0])),
-        Some(room) => (
-            persistent::entry(&members, room, target, can_prefetch(compute_capability))?,
-            Signature::of_persistent(room),
+        Some(script) => (
+            persistent::entry(&members, script, target, can_prefetch(compute_capability))?,
+            Signature::of_persistent(script),
         ),
     };
     let architecture = architecture(compute_capability);

@@ -31,6 +31,7 @@
 //! | `%mailbox` | Where the first item tells the others the next. Two words take turns |
 //! | `%done` | How many shares were done when the counter was last read |
 //! | `%seen` | The counter before this work-item last added to it |
+//! | `%zero` | Zero, which the assembler cannot know |
 
 use claret_kernel::{Kernel, Target};
 use itertools::Itertools;
@@ -40,19 +41,23 @@ use super::collectives::WARP_LANES;
 use super::memory::WARP_GROUP_ALIGNMENT;
 use super::writer::{buffer_name, param_name};
 use super::{Entry, legal};
-use crate::Room;
-use crate::codegen::script::{ADDEND_BITS, END, ENTRY_BYTES};
+use crate::codegen::script::{
+    ADDEND_BITS, END, ENTRY_BYTES, ENTRY_STEP, PREFETCHES_BIT, WAITS_BIT,
+};
+use crate::{Member, ScriptSize};
 
 /// The work-items of a worker.
 pub(crate) const WORKER_ITEMS: u32 = 256;
+// They copy a table in whole turns, with no test for its end.
+const _: () = assert!(ENTRY_STEP.is_multiple_of(WORKER_ITEMS as usize));
 
-/// The most that a work-item can have.
+/// The most registers that a work-item can have.
 const MOST_REGISTERS: u32 = 255;
 
 /// The local memory in which a worker's first item tells the others which share it took.
 const MAILBOX_BYTES: u32 = 8;
 /// The local memory that every member leaves for that and for a table.
-const LEAST_ROOM_BYTES: u32 = 4 << 10;
+const RESERVED_BYTES: u32 = 4 << 10;
 
 /// What is added to the counter for a share that is taken, and for one that is done.
 const ONE_TAKEN: u32 = 1;
@@ -63,7 +68,7 @@ const ONE_DONE: u32 = 1 << 16;
 pub struct Membership {
     /// How many of its groups the device runs at once.
     pub capacity: u32,
-    /// The local memory that it leaves for a [table](Room::local_bytes).
+    /// The local memory that it leaves for a [table](ScriptSize::local_bytes).
     pub spare_bytes: usize,
     /// The size of its code, in lines.
     pub lines: usize,
@@ -72,7 +77,8 @@ pub struct Membership {
 impl Membership {
     /// That of `kernel`, if it can be a member.
     pub(crate) fn of(kernel: &Kernel, target: &Target) -> Option<Self> {
-        let member = Member::new(&(&legal(kernel, target)?).into(), target)?;
+        let legal = legal(kernel, target)?;
+        let member = MemberCode::new(&Member::from(&legal), target)?;
         let used = member.teams * member.local_bytes + MAILBOX_BYTES;
         Some(Self {
             capacity: member.teams * target.compute_units,
@@ -87,7 +93,8 @@ impl Membership {
     }
 }
 
-struct Member {
+/// A member as it is printed, and how it divides a worker.
+struct MemberCode {
     body: Body,
     /// The work-items of each team.
     items: u32,
@@ -96,9 +103,9 @@ struct Member {
     local_bytes: u32,
 }
 
-impl Member {
+impl MemberCode {
     /// Nothing, unless a group of its kernel is a row of whole warps that fits a worker.
-    fn new(member: &crate::Member<'_>, target: &Target) -> Option<Self> {
+    fn new(member: &Member<'_>, target: &Target) -> Option<Self> {
         let [items, 1, 1] = member.kernel.group_size else { return None };
         // One with producers takes all of a core's registers, and runs no sooner as a member.
         if member.kernel.pipeline().is_some() {
@@ -106,7 +113,7 @@ impl Member {
         }
         let body = Body::of_member(member, &await_earlier_steps(items));
         let local_bytes = body.local_bytes.next_multiple_of(WARP_GROUP_ALIGNMENT);
-        let room = u32::try_from(target.local_memory).ok()?.checked_sub(LEAST_ROOM_BYTES)?;
+        let room = u32::try_from(target.local_memory).ok()?.checked_sub(RESERVED_BYTES)?;
         let teams = (WORKER_ITEMS / items).min(room / local_bytes.max(1));
         let fits = teams > 0 && items.is_multiple_of(WARP_LANES);
         fits.then_some(Self { body, items, teams, local_bytes })
@@ -119,8 +126,8 @@ impl Member {
         // The team is the thread divided by `items`. With one team, the assembler can see that all
         // of it has the same group and memory.
         let reciprocal = if teams == 1 { 0 } else { (1_u32 << 16).div_ceil(items) };
-        // Read here, the number is not the same for all members, whose positions would then all be
-        // worked out before the loop over the steps.
+        // `%item` is made to depend on `%taken`. If not, the assembler would work out every member's
+        // positions before the loop over the steps.
         format!(
             "mov.u32 %item, %tid.x;
 mad.lo.u32 %item, %zero, %taken, %item;
@@ -210,7 +217,7 @@ $waited:
 
 /// Where a worker keeps what is not its members', in bytes from the start of local memory.
 #[derive(Clone, Copy)]
-struct Places {
+struct LocalLayout {
     mailbox: u32,
     arguments: u32,
     table: u32,
@@ -219,7 +226,10 @@ struct Places {
 /// Copies the table to local memory with its arguments added, and takes the worker's first share. A
 /// worker that gets none has then made its last addition to the counter, which `%seen` records as if
 /// that had been a share's end.
-fn start_worker(room: Room, Places { mailbox, arguments, table }: Places) -> String {
+fn start_worker(
+    script: ScriptSize,
+    LocalLayout { mailbox, arguments, table }: LocalLayout,
+) -> String {
     let last_item = WORKER_ITEMS - 1;
     let mut code = format!(
         "setp.eq.u32 %reports, %thread, {last_item};
@@ -232,15 +242,15 @@ mad.wide.u32 %range, %thread, {ENTRY_BYTES}, %range;
 .reg .b64 %entries<{turns}>;
 @%leads st.shared.u64 [memory+{arguments}], 0;
 ",
-        source = buffer_name(room.buffers),
-        counter = buffer_name(room.buffers + 1),
-        turns = room.entries / WORKER_ITEMS as usize,
+        source = buffer_name(script.buffers),
+        counter = buffer_name(script.buffers + 1),
+        turns = script.entries / WORKER_ITEMS as usize,
     );
-    let firsts = (0..room.entries * ENTRY_BYTES).step_by(WORKER_ITEMS as usize * ENTRY_BYTES);
+    let firsts = (0..script.entries * ENTRY_BYTES).step_by(WORKER_ITEMS as usize * ENTRY_BYTES);
     for (turn, first) in firsts.clone().enumerate() {
         code += &format!("ld.global.nc.u64 %entries{turn}, [%range+{first}];\n");
     }
-    let names = (0..room.buffers).map(buffer_name).chain((0..room.params).map(param_name));
+    let names = (0..script.buffers).map(buffer_name).chain((0..script.params).map(param_name));
     for (name, at) in names.zip((arguments..).step_by(ENTRY_BYTES).skip(1)) {
         code += &format!("ld.param.u64 %argument, [{name}];\n");
         code += &format!("@%leads st.shared.u64 [memory+{at}], %argument;\n");
@@ -290,11 +300,11 @@ mov.pred %asks, 0;
 }
 
 /// Goes through the steps, and runs the shares of each for as long as the worker takes them.
-fn run_steps(members: &[Member], can_prefetch: bool) -> String {
+fn run_steps(members: &[MemberCode], can_prefetch: bool) -> String {
     let labels = (0..members.len()).map(|number| format!("$member{number}")).collect_vec();
     let targets = labels.join(", ");
     let labelled =
-        |(label, member): (&String, &Member)| format!("{label}:\n{}", member.run_share());
+        |(label, member): (&String, &MemberCode)| format!("{label}:\n{}", member.run_share());
     let bodies = labels.iter().zip(members).map(labelled).join("");
     let [early, late] = ["$asked_early", "$asked"]
         .map(|label| if can_prefetch { prefetch(label) } else { String::new() });
@@ -309,10 +319,10 @@ setp.eq.u32 %go, %header, {END};
 ld.shared.u32 %groups, [%record+{ENTRY_BYTES}];
 min.u32 %shares, %groups, %workers;
 add.u32 %end, %start, %shares;
-bfe.u32 %number, %header, 16, 8;
+bfe.u32 %number, %header, {WAITS_BIT}, 8;
 setp.ne.u32 %go, %number, 0;
 @%go mov.u32 %needed, %start;
-shr.u32 %number, %header, 24;
+shr.u32 %number, %header, {PREFETCHES_BIT};
 sub.u32 %at, %thread, {WARP_LANES};
 setp.lt.u32 %asks, %at, %number;
 $share:
@@ -346,20 +356,20 @@ setp.eq.and.u32 %go, %seen, %end, %reports;
     )
 }
 
-/// The function of legal `members`, if they can all be members and leave this `room`.
+/// The function of legal `members`, if they can all be members and leave room for a `script` of this size.
 pub(super) fn entry(
-    members: &[crate::Member<'_>],
-    room: Room,
+    members: &[Member<'_>],
+    script: ScriptSize,
     target: &Target,
     can_prefetch: bool,
 ) -> Option<Entry> {
     let members: Vec<_> =
-        members.iter().map(|it| Member::new(it, target)).collect::<Option<_>>()?;
+        members.iter().map(|it| MemberCode::new(it, target)).collect::<Option<_>>()?;
     let mailbox = members.iter().map(|member| member.teams * member.local_bytes).max()?;
-    let local_bytes = mailbox + MAILBOX_BYTES + room.local_bytes() as u32;
-    let table = local_bytes - (room.entries * ENTRY_BYTES) as u32;
-    let places = Places { mailbox, arguments: mailbox + MAILBOX_BYTES, table };
-    let parts = [start_worker(room, places), run_steps(&members, can_prefetch), clear_counter()];
+    let local_bytes = mailbox + MAILBOX_BYTES + script.local_bytes() as u32;
+    let table = local_bytes - (script.entries * ENTRY_BYTES) as u32;
+    let layout = LocalLayout { mailbox, arguments: mailbox + MAILBOX_BYTES, table };
+    let parts = [start_worker(script, layout), run_steps(&members, can_prefetch), clear_counter()];
     let code = PROLOGUE.to_owned() + &parts.concat();
     // With no count, the assembler saves registers for groups that will not be there.
     let registers = Some(MOST_REGISTERS);

@@ -6,7 +6,7 @@
 //! and one multiplies while the other stores. That is known as ping-pong.
 //!
 //! They meet at `mbarrier`s. For each stage, one says that it is full and one that it is empty. For
-//! each team, one says that its turn has come, and a word beside that says where in the ring.
+//! each team, one says that its turn has come, and a word beside that says at which stage.
 //!
 //! | Register | Holds |
 //! |---|---|
@@ -35,10 +35,15 @@ const BARRIER_BYTES: u32 = 8;
 /// A core's registers, and the multiple that a work-item's are.
 const CORE_REGISTERS: u32 = 65536;
 const REGISTER_STEP: u32 = 8;
+/// The registers of a producer that starts only tensor copies.
+const TENSOR_COPY_REGISTERS: u32 = 40;
+/// Those of one that keeps the addresses of async copies. Two teams hold more sums, so leave it fewer.
+const ASYNC_COPY_REGISTERS: u32 = 72;
+const PING_PONG_ASYNC_COPY_REGISTERS: u32 = 56;
 
 /// Who meets at a pipeline's barriers, and where those are, in bytes from the first.
 #[derive(Clone, Copy)]
-struct Ring {
+struct Barriers {
     stages: u32,
     /// The work-items of a team of consumers.
     items: u32,
@@ -46,7 +51,7 @@ struct Ring {
     has_async_copies: bool,
 }
 
-impl Ring {
+impl Barriers {
     fn of(kernel: &Kernel, pipeline: &Pipeline) -> Self {
         let mut has_async_copies = false;
         walk(&pipeline.fill, &mut |stmt| {
@@ -103,15 +108,14 @@ struct Registers {
 }
 
 impl Registers {
-    fn of(ring: Ring) -> Self {
+    fn of(barriers: Barriers) -> Self {
         let producers = Pipeline::PRODUCERS;
         let all_items = Pipeline::CONSUMERS + producers;
         let at_launch = CORE_REGISTERS / all_items / REGISTER_STEP * REGISTER_STEP;
-        // Enough for the addresses of its copies. Two teams have the larger share of sums.
-        let producer = match (ring.has_async_copies, ring.teams()) {
-            (false, _) => 40,
-            (true, 1) => 72,
-            (true, _) => 56,
+        let producer = match (barriers.has_async_copies, barriers.teams()) {
+            (false, _) => TENSOR_COPY_REGISTERS,
+            (true, 1) => ASYNC_COPY_REGISTERS,
+            (true, _) => PING_PONG_ASYNC_COPY_REGISTERS,
         };
         let consumer = (at_launch * all_items - producer * producers) / Pipeline::CONSUMERS;
         Self { at_launch, producer, consumer }
@@ -120,12 +124,12 @@ impl Registers {
 
 /// The function of a legal kernel that has a `pipeline`.
 pub(super) fn entry(member: &Member<'_>, pipeline: &Pipeline, target: &Target) -> Entry {
-    let ring = Ring::of(member.kernel, pipeline);
-    let Registers { at_launch, producer, consumer } = Registers::of(ring);
+    let barriers = Barriers::of(member.kernel, pipeline);
+    let Registers { at_launch, producer, consumer } = Registers::of(barriers);
     let producing = Body::of_block(member, Role::Producer, &member.kernel.producer());
     let consuming = Body::of_block(member, Role::Consumer, &member.kernel.body);
     let drafts = consuming.local_bytes.next_multiple_of(MAP_BYTES);
-    let barriers = drafts + GROUP_MAP_BYTES;
+    let first_barrier = drafts + GROUP_MAP_BYTES;
     let consumers = Pipeline::CONSUMERS;
     // The shuffle shows the assembler that a warp is all in one team.
     let code = format!(
@@ -138,7 +142,7 @@ min.u32 %groups, %groups, {cores};
 setp.ge.u32 %go, %group, %groups;
 @%go ret;
 mov.u32 %local, memory;
-mov.u32 %barriers, memory+{barriers};
+mov.u32 %barriers, memory+{first_barrier};
 mov.u32 %position, 0;
 {initialize}\
 shr.u32 %team, %item, {item_bits};
@@ -167,18 +171,18 @@ mov.u32 %held, %laneid;
 setp.eq.u32 %signals, %held, 0;
 {consuming}",
         prologue = grid::STANDALONE_PROLOGUE,
-        initialize = ring.initialize(),
+        initialize = barriers.initialize(),
         cores = target.compute_units,
         workspace = buffer_name(arguments(member.kernel).count()),
-        item_bits = ring.items.ilog2(),
+        item_bits = barriers.items.ilog2(),
         lane_bits = WARP_LANES.ilog2(),
-        teams = ring.teams(),
+        teams = barriers.teams(),
         producing = producing.text,
         consuming = consuming.text,
     );
     Entry {
         group_size: [consumers + Pipeline::PRODUCERS, 1, 1],
-        local_bytes: barriers + ring.bytes(),
+        local_bytes: first_barrier + barriers.bytes(),
         registers: Some(at_launch),
         code,
     }
@@ -186,72 +190,75 @@ setp.eq.u32 %signals, %held, 0;
 
 impl Writer<'_> {
     pub(super) fn pipeline(&mut self, pipeline: &Pipeline) {
-        let ring = Ring::of(self.kernel, pipeline);
+        let barriers = Barriers::of(self.kernel, pipeline);
         match self.role {
-            Role::Producer => self.produce(pipeline, ring),
-            _ => self.consume(pipeline, ring),
+            Role::Producer => self.produce(pipeline, barriers),
+            _ => self.consume(pipeline, barriers),
         }
     }
 
     /// Writes the tensor maps. A producer that then has nothing to copy leaves, since no barrier
     /// would wait for it.
     pub(super) fn start_producer(&mut self, pipeline: &Pipeline) {
-        let ring = Ring::of(self.kernel, pipeline);
+        let barriers = Barriers::of(self.kernel, pipeline);
         self.write_tensor_maps(&pipeline.tensor_copies());
-        if !ring.has_async_copies {
+        if !barriers.has_async_copies {
             let lane = self.copy(I32, "%laneid");
-            self.line(format_args!("setp.ge.u32 %go, %item, {}", ring.tensor_copies * WARP_LANES));
+            self.line(format_args!(
+                "setp.ge.u32 %go, %item, {}",
+                barriers.tensor_copies * WARP_LANES
+            ));
             self.line(format_args!("setp.ne.or.u32 %go, {lane}, 0, %go"));
             self.line("@%go ret");
         }
     }
 
-    fn produce(&mut self, pipeline: &Pipeline, ring: Ring) {
+    fn produce(&mut self, pipeline: &Pipeline, barriers: Barriers) {
         self.hoist_positions(&pipeline.fill);
         self.each_stage(pipeline, |writer, full| {
             // A barrier's first wait for the other parity ends at once: every stage starts empty.
             writer.line("xor.b32 %parity, %parity, 1");
-            writer.await_barrier(&format!("{full}+{}", ring.first_empty()), "%parity");
+            writer.await_barrier(&format!("{full}+{}", barriers.first_empty()), "%parity");
             writer.block(&pipeline.fill);
             for (number, copy) in pipeline.tensor_copies().into_iter().enumerate() {
                 writer.tensor_copy(number, copy, full);
             }
-            if ring.has_async_copies {
+            if barriers.has_async_copies {
                 writer.line(format_args!("cp.async.mbarrier.arrive.noinc.shared.b64 [{full}]"));
             }
-            writer.advance(ring);
+            writer.advance(barriers);
         });
     }
 
-    fn consume(&mut self, pipeline: &Pipeline, ring: Ring) {
+    fn consume(&mut self, pipeline: &Pipeline, barriers: Barriers) {
         const RELEASE: &str = "@%holds mbarrier.arrive.shared.b64 _, [%held]";
         self.hoist_positions(&pipeline.consume);
-        if ring.teams() > 1 {
-            self.await_turn(ring);
-            self.pass_turn_after(ring, "0", pipeline);
+        if barriers.teams() > 1 {
+            self.await_turn(barriers);
+            self.pass_turn_after(barriers, "0", pipeline);
         }
         self.line("mov.pred %holds, 0");
         self.line("mov.u32 %held, 0");
         self.each_stage(pipeline, |writer, full| {
             writer.await_barrier(full, "%parity");
-            if ring.has_async_copies {
+            if barriers.has_async_copies {
                 writer.line("fence.proxy.async.shared::cta");
             }
             writer.block(&pipeline.consume);
             writer.line(RELEASE);
-            writer.line(format_args!("add.u32 %held, {full}, {}", ring.first_empty()));
+            writer.line(format_args!("add.u32 %held, {full}, {}", barriers.first_empty()));
             writer.line("mov.pred %holds, %signals");
-            writer.advance(ring);
-            if ring.teams() > 1 {
+            writer.advance(barriers);
+            if barriers.teams() > 1 {
                 let done = writer.compute(I32, "add.s32", [&writer.scalar(pipeline.turn), "1"]);
-                writer.pass_turn_after(ring, &done, pipeline);
+                writer.pass_turn_after(barriers, &done, pipeline);
             }
         });
         self.line("wgmma.wait_group.sync.aligned 0");
         self.line(RELEASE);
         // This never exits. It ends the block, in which the assembler would start the epilogue before
         // the wait, and then wait for every product. A trap would cost consumers their added registers.
-        self.line(format_args!("setp.ge.u32 %go, %position, {}", 2 * ring.stages));
+        self.line(format_args!("setp.ge.u32 %go, %position, {}", 2 * barriers.stages));
         self.line("@%go exit");
     }
 
@@ -273,9 +280,9 @@ mad.lo.s32 {stage}, %parity, -{stages}, %position;
     }
 
     /// Goes on to the next stage.
-    fn advance(&mut self, ring: Ring) {
+    fn advance(&mut self, barriers: Barriers) {
         self.line("add.u32 %position, %position, 1");
-        self.line(format_args!("setp.eq.u32 %go, %position, {}", 2 * ring.stages));
+        self.line(format_args!("setp.eq.u32 %go, %position, {}", 2 * barriers.stages));
         self.line("selp.u32 %position, 0, %position, %go");
     }
 
@@ -292,20 +299,21 @@ mad.lo.s32 {stage}, %parity, -{stages}, %position;
     }
 
     /// Waits until the other team has come to the end of its tile's slices.
-    fn await_turn(&mut self, ring: Ring) {
+    fn await_turn(&mut self, barriers: Barriers) {
         let own = self.barrier_after("%team");
-        self.await_barrier(&format!("{own}+{}", ring.first_turn()), "%turns");
+        self.await_barrier(&format!("{own}+{}", barriers.first_turn()), "%turns");
         self.line("xor.b32 %turns, %turns, 1");
-        self.line(format_args!("ld.shared.u32 %position, [{own}+{}]", ring.first_position()));
+        self.line(format_args!("ld.shared.u32 %position, [{own}+{}]", barriers.first_position()));
     }
 
     /// Lets the other team start, if the pipeline has no more turns than are `done`.
-    fn pass_turn_after(&mut self, ring: Ring, done: &str, pipeline: &Pipeline) {
+    fn pass_turn_after(&mut self, barriers: Barriers, done: &str, pipeline: &Pipeline) {
         let turns = self.scalar(pipeline.turns);
         self.line(format_args!("setp.le.and.s32 %go, {turns}, {done}, %signals"));
         let team = self.compute(I32, "xor.b32", ["%team", "1"]);
         let other = self.barrier_after(&team);
-        let (position, turn) = (ring.first_position(), ring.first_turn());
+        let position = barriers.first_position();
+        let turn = barriers.first_turn();
         self.line(format_args!("@%go st.shared.u32 [{other}+{position}], %position"));
         self.line(format_args!("@%go mbarrier.arrive.shared.b64 _, [{other}+{turn}]"));
     }
