@@ -50,7 +50,7 @@ pub(crate) struct Emitter<'k> {
     locals: RefCell<Vec<Value<'k>>>,
     params: RefCell<Vec<(Param, Value<'k>)>>,
     conditions: RefCell<interior::Conditions>,
-    watches: RefCell<Vec<ranges::Watch<'k>>>,
+    extrema: RefCell<Vec<ranges::Extrema<'k>>>,
 }
 
 impl<'k> Emitter<'k> {
@@ -76,7 +76,7 @@ impl<'k> Emitter<'k> {
             locals: RefCell::default(),
             params: RefCell::default(),
             conditions: RefCell::default(),
-            watches: RefCell::default(),
+            extrema: RefCell::default(),
         };
         Self { thread: emitter.bind(k.local_id(0), threads), ..emitter }
     }

@@ -7,7 +7,7 @@ use crate::task::range::Range;
 
 /// One work-item's part in a [`Range`].
 #[derive(Clone, Copy)]
-pub(crate) struct Watch<'k> {
+pub(crate) struct Extrema<'k> {
     pub range: Range,
     pub least: Variable<'k>,
     pub greatest: Variable<'k>,
@@ -16,30 +16,30 @@ pub(crate) struct Watch<'k> {
 }
 
 impl<'k> Emitter<'k> {
-    /// Runs `body`, and gives the ends of what it wrote. A call inside it keeps its own writes.
-    pub fn watch(&self, body: impl FnOnce()) -> Vec<Watch<'k>> {
+    /// Runs `body`, and gives the extrema of what it wrote. A call inside it keeps its own writes.
+    pub fn track_ranges(&self, body: impl FnOnce()) -> Vec<Extrema<'k>> {
         let variable = |initial: f32| self.k.variable(self.k.constant(initial));
-        let start = |&range: &Range| Watch {
+        let start = |&range: &Range| Extrema {
             range,
             least: variable(f32::INFINITY),
             greatest: variable(f32::NEG_INFINITY),
             is_used: false,
         };
-        let outer = self.watches.replace(self.task.ranges.iter().map(start).collect());
+        let outer = self.extrema.replace(self.task.ranges.iter().map(start).collect());
         body();
-        self.watches.replace(outer).into_iter().filter(|watch| watch.is_used).collect()
+        self.extrema.replace(outer).into_iter().filter(|own| own.is_used).collect()
     }
 
     /// Takes note that `value` is written to `buffer` where the mask is true.
     pub(super) fn note_write(&self, buffer: Buffer<'k>, mask: &Mask, value: Value<'k>) {
-        let mut watches = self.watches.borrow_mut();
-        for watch in watches.iter_mut().filter(|it| self.buffer(it.range.of).id() == buffer.id()) {
-            watch.is_used = true;
+        let mut extrema = self.extrema.borrow_mut();
+        for own in extrema.iter_mut().filter(|it| self.buffer(it.range.of).id() == buffer.id()) {
+            own.is_used = true;
             let is_written = self.test(Lanes(value.lanes()), mask);
             // Lanes that are written together share one selection.
             let run = value.lanes() / is_written.lanes();
             let value = value.cast(DType::F32);
-            for (op, end) in [(BinaryOp::Min, watch.least), (BinaryOp::Max, watch.greatest)] {
+            for (op, end) in [(BinaryOp::Min, own.least), (BinaryOp::Max, own.greatest)] {
                 for number in 0..is_written.lanes() {
                     let before = end.get();
                     let lanes = (0..run).map(|lane| value.lane(number * run + lane));

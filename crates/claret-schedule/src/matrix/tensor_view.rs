@@ -3,7 +3,7 @@
 use claret_kernel::ir::{Stmt, TensorAxis, TensorCopy};
 use claret_kernel::{Buffer, DType, Index};
 
-use super::tile::Tile;
+use super::tile::{Permutation, Tile};
 use super::window::Window;
 use crate::emit::Emitter;
 
@@ -33,7 +33,7 @@ impl<'k> TensorView<'k> {
         let terms = &window.columns;
         let rows = window.rows.size.as_constant()? as u32;
         let is_whole_rows = |elements: &Index, rows: u32| (elements % (&stride * rows)).is(0);
-        let together = tile.deal().map_or(1, |deal| deal.rows());
+        let together = tile.permutation().map_or(1, Permutation::rows);
         let applies = e.has_narrow_positions()
             && [&stride, &terms.extent].iter().all(|it| it.is_multiple_of(tile.vector_length()))
             && (&stride - &terms.extent).is_non_negative()
@@ -55,10 +55,10 @@ impl<'k> TensorView<'k> {
             start: 0.into(),
             length,
         };
-        if let Some(deal) = tile.deal() {
-            axes.push(whole(deal.run, 1));
-            axes.push(whole(deal.holders, deal.hand));
-            axes.push(whole(deal.hand / deal.run, deal.run));
+        if let Some(Permutation { items, run, lanes }) = tile.permutation() {
+            axes.push(whole(run, 1));
+            axes.push(whole(items, lanes));
+            axes.push(whole(lanes / run, run));
         }
         axes.push(Axis {
             extent: count / &stride / together,

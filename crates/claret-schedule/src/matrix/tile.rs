@@ -12,31 +12,33 @@ pub(crate) struct Tile<'k> {
     pub start: Index,
     pub stride: Index,
     swizzle: Option<Swizzle>,
-    /// See [`Self::with_rows_dealt`].
-    dealt: Option<Deal>,
+    /// See [`Self::with_rows_permuted`].
+    permutation: Option<Permutation>,
 }
 
-/// An order of rows, in which each of so many `holders` has a `run` of neighbours at a time.
+/// An order of a tile's rows, in which work-items that hold runs of them in turn get whole vectors.
 #[derive(Clone, Copy)]
-pub(crate) struct Deal {
-    pub holders: u32,
+pub(crate) struct Permutation {
+    /// The work-items that take turns.
+    pub items: u32,
+    /// The rows in one turn.
     pub run: u32,
-    /// The neighbours that each holder has in all.
-    pub hand: u32,
+    /// The rows in a vector, which were neighbours.
+    pub lanes: u32,
 }
 
-impl Deal {
+impl Permutation {
     /// The rows that change places with each other.
     pub fn rows(self) -> u32 {
-        self.holders * self.hand
+        self.items * self.lanes
     }
 
     fn place_of(self, row: &Index) -> Index {
-        let Self { holders, run, hand } = self;
+        let Self { items, run, lanes } = self;
         let (rest, within_run) = row.div_mod(&run.into());
-        let (rest, round) = rest.div_mod(&(hand / run).into());
-        let (deal, holder) = rest.div_mod(&holders.into());
-        deal * self.rows() + (round * holders + holder) * run + within_run
+        let (rest, round) = rest.div_mod(&(lanes / run).into());
+        let (block, item) = rest.div_mod(&items.into());
+        block * self.rows() + (round * items + item) * run + within_run
     }
 }
 
@@ -51,7 +53,13 @@ struct Swizzle {
 
 impl<'k> Tile<'k> {
     pub fn new(buffer: Buffer<'k>, start: impl Into<Index>, stride: impl Into<Index>) -> Self {
-        Self { buffer, start: start.into(), stride: stride.into(), swizzle: None, dealt: None }
+        Self {
+            buffer,
+            start: start.into(),
+            stride: stride.into(),
+            swizzle: None,
+            permutation: None,
+        }
     }
 
     /// A tile of `atom`'s operands, with [`Atom::copied_stride`].
@@ -77,14 +85,14 @@ impl<'k> Tile<'k> {
 
     /// The same tile of a `unit`'s `B`, with its rows in the order that gives each work-item its sums
     /// for so many neighbouring ones as a vector has `lanes`.
-    pub fn with_rows_dealt(&self, unit: MatrixUnit, lanes: Lanes) -> Self {
+    pub fn with_rows_permuted(&self, unit: MatrixUnit, lanes: Lanes) -> Self {
         let run = unit.c.run();
-        let dealt = Some(Deal { holders: unit.columns() / run, run, hand: lanes.0 });
-        Self { dealt, ..self.clone() }
+        let permutation = Some(Permutation { items: unit.columns() / run, run, lanes: lanes.0 });
+        Self { permutation, ..self.clone() }
     }
 
-    pub fn deal(&self) -> Option<Deal> {
-        self.dealt
+    pub fn permutation(&self) -> Option<Permutation> {
+        self.permutation
     }
 
     /// The elements in one of a GPU's vectors.
@@ -95,7 +103,7 @@ impl<'k> Tile<'k> {
     /// The position of an element in the buffer.
     pub fn at(&self, row: impl Into<Index>, column: impl Into<Index>) -> Index {
         let row = row.into();
-        let row = self.dealt.map_or(row.clone(), |deal| deal.place_of(&row));
+        let row = self.permutation.map_or(row.clone(), |order| order.place_of(&row));
         let column = column.into();
         let Some(Swizzle { first_column, block }) = &self.swizzle else {
             return &self.start + &self.stride * row + column;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use claret_kernel::ir::{Stmt, WarpGroupLeft, WarpGroupMma, WarpGroupStep};
-use claret_kernel::{DType, MatrixUnit, Value, Variable};
+use claret_kernel::{DType, Index, MatrixUnit, Value, Variable};
 use itertools::{Itertools, iproduct};
 
 use super::accumulators::{Accumulators, Left};
@@ -70,6 +70,12 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         (0..self.split.atoms.down).map(row).collect()
     }
 
+    /// Where in a slice the team's instruction with this `number` starts.
+    fn first_term_of_instruction(&self, unit: MatrixUnit, number: u32) -> Index {
+        let per_step = self.instructions_per_step(unit);
+        self.first_term(number / per_step) + number % per_step * unit.depth()
+    }
+
     /// Starts adding `left·bᵀ` over these of the team's `instructions` in a slice.
     pub fn start_warp_group(
         &self,
@@ -79,7 +85,6 @@ impl<'e, 'k> Accumulators<'e, 'k> {
     ) -> Pending<'e, 'k> {
         let e = self.e;
         let Atom::Mma(unit, form) = self.atom else { unreachable!("the atom is a unit") };
-        let per_step = self.instructions_per_step(unit);
         let partial = |total| (total, e.k.unset_variable(DType::F32));
         let (sums, partials) = match form {
             Form::Whole => (self.all().map(Variable::id).collect_vec(), Vec::new()),
@@ -91,8 +96,7 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         for (left, sums) in left.iter().zip(sums.chunks(sums.len() / left.len())) {
             let step = |(&(a_part, b_part), (number, a)): (&(Part, Part), (u32, &Parts<'k>))| {
                 let tile = b.lo.as_ref().filter(|_| b_part == Part::Lo).unwrap_or(&b.whole);
-                let first_term =
-                    self.first_term(number / per_step) + number % per_step * unit.depth();
+                let first_term = self.first_term_of_instruction(unit, number);
                 WarpGroupStep {
                     a: WarpGroupLeft::Registers(
                         a.get(a_part, 0, unit.a_registers()).iter().map(Value::id).collect(),
@@ -115,13 +119,11 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         let e = self.e;
         let unit = self.atom.unit().expect("the atom is a unit");
         let rows = WarpGroupMma::LANES / unit.lanes() * unit.rows();
-        let per_step = self.instructions_per_step(unit);
         let instructions = depth / self.split.teams.depth / unit.depth();
         for (repeat, row) in (0..).zip(self.sums.chunks(self.split.atoms.across as usize)) {
             let first_row = self.first_row(repeat) / rows * rows;
             let step = |number: u32| {
-                let first_term =
-                    self.first_term(number / per_step) + number % per_step * unit.depth();
+                let first_term = self.first_term_of_instruction(unit, number);
                 WarpGroupStep {
                     a: WarpGroupLeft::Local(a.place(e, &first_row, &first_term, 1).address()),
                     b: b.place(e, 0, first_term, 1).address(),

@@ -13,7 +13,7 @@ use super::split::stores_with_results;
 use crate::task::range::Range;
 
 /// The jobs before a tensor's maker that are looked through for one to clear its range.
-const NEAR: usize = 8;
+const MOST_JOBS_BACK: usize = 8;
 
 pub(super) struct RangeFolder<'a> {
     pub fused: &'a Fused,
@@ -23,7 +23,7 @@ pub(super) struct RangeFolder<'a> {
 }
 
 /// The rows of `job`, if it has them and runs at all sizes.
-fn constant_rows(job: &Job) -> Option<&Rows> {
+fn unconditional_rows(job: &Job) -> Option<&Rows> {
     let Anchor::Rows(rows) = &job.groups[0].anchor else { return None };
     job.when.is_empty().then_some(rows)
 }
@@ -64,7 +64,7 @@ impl RangeFolder<'_> {
 
     /// The tensor whose ends `job` finds, if that is all that it reduces.
     fn reduced_tensor(&self, job: &Job) -> Option<Tensor> {
-        let rows = constant_rows(job)?;
+        let rows = unconditional_rows(job)?;
         let term = rows.reductions.iter().map(|(_, term)| term).all_equal_value().ok()?;
         let load = match term.kind() {
             Kind::Cast(half) if half.dtype().is_half() => half,
@@ -97,12 +97,12 @@ impl RangeFolder<'_> {
             earlier[at].ranges.push(range);
         }
         let group = &job.groups[0];
-        let mut near = earlier[..first].iter_mut().rev().take(NEAR);
-        match near.find(|job| constant_rows(job).is_some() && self.has_room(job, 1)) {
-            Some(host) => host.scalars.extend(range.clearing()),
+        let mut near = earlier[..first].iter_mut().rev().take(MOST_JOBS_BACK);
+        match near.find(|job| unconditional_rows(job).is_some() && self.has_room(job, 1)) {
+            Some(clearer) => clearer.scalars.extend(range.clearing()),
             None => earlier.insert(first, scalar_job(group, range.clearing())),
         }
-        let ends = constant_rows(job)?.reductions.iter().map(|(op, _)| range.end(*op));
+        let ends = unconditional_rows(job)?.reductions.iter().map(|(op, _)| range.end(*op));
         Some(stores_with_results(&group.stores, &ends.collect_vec()))
     }
 
@@ -113,7 +113,7 @@ impl RangeFolder<'_> {
         let gathers_one = |read: &Expr| {
             matches!(read.kind(), Kind::Gather(..)) && store_read_by(stores, read).is_some()
         };
-        constant_rows(job).is_some_and(|rows| rows.reductions.is_empty())
+        unconditional_rows(job).is_some_and(|rows| rows.reductions.is_empty())
             && self.has_room(job, stores.len() + sources)
             && !job.groups[0].exprs().flat_map(Expr::reads).any(gathers_one)
     }

@@ -144,10 +144,12 @@ impl Recipes {
             return self.checked_kernel(recipe);
         }
         let key = (&self.task, &self.target, recipe);
-        cache.load(&key).map_or_else(
-            || self.checked_kernel(recipe).inspect(|generated| cache.store(&key, generated)),
-            Ok,
-        )
+        if let Some(generated) = cache.load(&key) {
+            return Ok(generated);
+        }
+        let generated = self.checked_kernel(recipe)?;
+        cache.store(&key, &generated);
+        Ok(generated)
     }
 
     pub fn kernel(&self, recipe: Recipe, cache: &Cache) -> Result<Arc<Generated>, Error> {

@@ -16,11 +16,8 @@ use super::jobs::{Job, Scratch, When};
 use super::siblings::Storage;
 use super::split::proper;
 use crate::Precision;
+use crate::task::atom::{LINE_BYTES, VECTOR_BYTES};
 
-/// What one async copy moves.
-const COPY_BYTES: i64 = 16;
-/// A copy costs by the cache lines that it touches, so no position's depth straddles two needlessly.
-const LINE_BYTES: i64 = 128;
 /// A shorter sum is gathered element by element in less time than it takes to unfold.
 const LEAST_TERMS: i64 = 48;
 /// With fewer elements of the left operand for each core, another launch costs more than it saves.
@@ -34,7 +31,7 @@ const FIRST_AXIS: usize = 800;
 
 /// One axis of a window: the operand depends on two axes only through `stride * output + tap`.
 #[derive(Clone)]
-struct Window {
+struct WindowAxis {
     output: Var,
     tap: Var,
     stride: i64,
@@ -43,7 +40,7 @@ struct Window {
     block: i64,
 }
 
-impl Window {
+impl WindowAxis {
     /// The window that `coord` of the operand `a` slides, if it slides one and leaves no gaps.
     fn of(a: &Expr, axes: &Axes, coord: &Index) -> Option<Self> {
         let only =
@@ -84,32 +81,35 @@ impl Window {
     }
 }
 
+fn elements_in(bytes: u32, dtype: DType) -> i64 {
+    i64::from(bytes) / dtype.size() as i64
+}
+
 /// The least length from `length` on that is a multiple of `unit`, or divides that power of two.
 fn aligned(length: i64, unit: i64) -> i64 {
     let length = length as u64;
     length.next_multiple_of(length.next_power_of_two().min(unit as u64)) as i64
 }
 
-/// Settles which taps of `windows` go in beside so many `channels`, if there is any window.
-fn choose_blocks(windows: &mut [Window], channels: i64, dtype: DType) -> Option<()> {
-    let copied = COPY_BYTES / dtype.size() as i64;
+/// Settles which taps of `windows` go in beside so many `channels`.
+fn choose_blocks(windows: &mut [WindowAxis], channels: i64, dtype: DType) {
+    let copied = elements_in(VECTOR_BYTES, dtype);
     let strides: i64 = windows.iter().map(|window| window.stride).product();
     let is_dense = dtype.is_int() && 2 * channels * strides >= copied;
-    let (last, outer) = windows.split_last_mut()?;
+    let (last, outer) = windows.split_last_mut().expect("there is a window");
     // Aligned, each lane of a vector has a constant tap.
     last.block = if is_dense { last.stride } else { aligned(last.size, copied) };
     let can_skip_taps = dtype.is_int() || last.block % copied == 0;
     for window in outer.iter_mut().filter(|it| can_skip_taps || it.size % it.stride == 0) {
         window.block = window.stride;
     }
-    Some(())
 }
 
 /// How a convolution's operand is stored anew: its other rows' axes, a position for each window, and
 /// then the depth, which is the channels, the taps of a block in each window, and padding.
 struct Unfolding {
     batch: Vec<Var>,
-    windows: Vec<Window>,
+    windows: Vec<WindowAxis>,
     channels: Vec<Var>,
     depth: Var,
     dtype: DType,
@@ -128,22 +128,23 @@ impl Unfolding {
     fn of(a: &Expr, axes: &Axes, dtype: DType) -> Option<Self> {
         let read = a.reads().into_iter().exactly_one().ok()?;
         let Kind::Load(_, coords) = read.kind() else { return None };
-        let mut windows = coords.iter().filter_map(|at| Window::of(a, axes, at)).collect_vec();
+        let mut windows = coords.iter().filter_map(|at| WindowAxis::of(a, axes, at)).collect_vec();
         let own_axes = windows.iter().flat_map(|it| [it.output.clone(), it.tap.clone()]);
         let own_axes = own_axes.collect_vec();
         let others =
             |axes: &[Var]| axes.iter().filter(|it| !own_axes.contains(it)).cloned().collect_vec();
         let channels = others(&axes.k);
         let count = volume(&channels).as_constant()?;
-        let copied = COPY_BYTES / dtype.size() as i64;
-        if count >= copied || !own_axes.iter().all_unique() {
+        let copied = elements_in(VECTOR_BYTES, dtype);
+        if windows.is_empty() || count >= copied || !own_axes.iter().all_unique() {
             return None;
         }
 
-        choose_blocks(&mut windows, count, dtype)?;
+        choose_blocks(&mut windows, count, dtype);
         let filled = count * windows.iter().map(|window| window.block).product::<i64>();
-        let depth = aligned(filled, LINE_BYTES / dtype.size() as i64).max(copied);
-        let per_row = depth * windows.iter().map(Window::step).product::<i64>();
+        // A copy costs by the cache lines that it touches, so no depth straddles two needlessly.
+        let depth = aligned(filled, elements_in(LINE_BYTES, dtype)).max(copied);
+        let per_row = depth * windows.iter().map(WindowAxis::step).product::<i64>();
         let is_modest = !(volume(&axes.n) * MOST_GROWTH).is_below(per_row);
         let depth = Var::axis(FIRST_AXIS, depth);
         is_modest.then(|| Self { batch: others(&axes.m), windows, channels, depth, dtype })
@@ -165,7 +166,7 @@ impl Unfolding {
     }
 
     /// An axis for each window, of the extent that `extent` gives.
-    fn window_axes(&self, extent: impl Fn(&Window) -> Index) -> Vec<Var> {
+    fn window_axes(&self, extent: impl Fn(&WindowAxis) -> Index) -> Vec<Var> {
         let numbered = self.windows.iter().zip(FIRST_AXIS + 1..);
         numbered.map(|(window, id)| Var::axis(id, extent(window))).collect()
     }
@@ -173,7 +174,7 @@ impl Unfolding {
     /// The new tensor's axes, and its element in terms of those.
     fn element(&self, a: &Expr) -> (Vec<Var>, Expr) {
         let Digits { channels, taps, exists } = self.digits();
-        let positions = self.window_axes(Window::positions);
+        let positions = self.window_axes(WindowAxis::positions);
         let mut from = self.channels.clone();
         let mut to = channels;
         let mut conditions = vec![exists];

@@ -26,7 +26,7 @@ pub(super) fn store_scalars(e: &Emitter<'_>) {
 ///
 /// It is around every kernel. One that can keep nothing from tile to tile puts it around each, too.
 pub(super) fn with_ranges(e: &Emitter<'_>, body: impl FnOnce()) {
-    for watch in e.watch(body) {
+    for extrema in e.track_ranges(body) {
         // Atomics on one address take turns, and rows have many short-lived groups. Other templates
         // may have no local memory to spare.
         let team_size = match e.task.work {
@@ -35,7 +35,7 @@ pub(super) fn with_ranges(e: &Emitter<'_>, body: impl FnOnce()) {
         };
         let teams = Teams::adjacent(e, team_size);
         let key = Range::key(&Expr::result(0, DType::F32));
-        let [least, greatest] = [-watch.least.get(), watch.greatest.get()].map(|number| {
+        let [least, greatest] = [-extrema.least.get(), extrema.greatest.get()].map(|number| {
             let own = Evaluator::new(e, Lanes(1), &[number]).value(&key, &Mask::default());
             teams.combine(e, BinaryOp::Max, own)
         });
@@ -44,7 +44,7 @@ pub(super) fn with_ranges(e: &Emitter<'_>, body: impl FnOnce()) {
             let end = &teams.member + first;
             e.when_below(&end, Range::ENDS, || {
                 let key = e.holds(&(&end - 1)).select(greatest, least);
-                e.place(e.buffer(watch.range.keys), &end, 1).atomic(AtomicOp::Max, key);
+                e.place(e.buffer(extrema.range.keys), &end, 1).atomic(AtomicOp::Max, key);
             });
         }
     }

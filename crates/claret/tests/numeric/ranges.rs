@@ -32,7 +32,7 @@ fn check_range(make: impl Fn(&mut Graph, Tensor) -> Tensor) {
     let made = make(&mut graph, x);
     output_with_range(&mut graph, made);
 
-    // Each run's range is inside the one before, or has no NaN.
+    // An end that was left from the run before would spoil each of the later runs.
     let mut with_nan = Nd::random(&[3, WIDTH], 1);
     with_nan.data[WIDTH + 5] = -f64::NAN;
     let positive = Nd::random(&[37, WIDTH], 2).map(|x| x / 4.0 + 1.0);

@@ -13,6 +13,8 @@ use crate::task::point::Point;
 
 /// Vectors that a work-item loads for before it stores any.
 const IN_FLIGHT: u32 = 4;
+/// The fewest results of a tile for each work-item, at which halves and bytes take twice the lanes.
+const LEAST_RESULTS_TO_DOUBLE: u32 = 32;
 
 /// The stores of all of a contraction's sibling products.
 pub(super) struct Epilogues<'e, 'k>(Vec<Epilogue<'e, 'k>>);
@@ -129,7 +131,7 @@ fn store_lanes(block: &Block<'_, '_>, stores: &[Store]) -> Lanes {
     // Twice as many halves or bytes make a fuller store, if the tile has enough for every work-item.
     let is_doubled = !is_single_item
         && stores.iter().all(|store| e.task.operand(store.tensor).dtype.size() <= 2)
-        && tile.rows * tile.columns >= 32 * e.threads;
+        && tile.rows * tile.columns >= LEAST_RESULTS_TO_DOUBLE * e.threads;
     let serves = |lanes: &Lanes| {
         tile.columns.is_multiple_of(lanes.0) && lanes.serves(&block.columns.extent, is_single_item)
     };

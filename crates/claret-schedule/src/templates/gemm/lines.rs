@@ -34,6 +34,11 @@ pub(super) struct Lines {
     pub step: u32,
 }
 
+/// A span that is all inside its axis.
+fn unclipped(origin: Index, size: Index) -> Span {
+    Span { extent: &origin + &size, origin, size }
+}
+
 impl Lines {
     /// How the left operand slides, if it does, and a microkernel can take its rows as they lie.
     pub fn of(contraction: &Contraction, target: &Target) -> Option<Self> {
@@ -97,22 +102,15 @@ impl Lines {
                 let element = |at: &Index, k: &Index| {
                     point.with(slice::from_ref(x), at).with(&axes.k, k).expr(&contraction.a)
                 };
-                let origin = block.first_term(turn) + terms.start;
-                let size = Index::from(terms.len());
-                let columns = Span { extent: &origin + &size, origin, size };
+                let columns = unclipped(block.first_term(turn) + terms.start, terms.len().into());
                 let channels = &axes.k[axes.k.len() - 1..];
-                Window { element: Box::new(element), rows: windows, columns }.copy(
-                    e,
-                    to,
-                    run(channels),
-                );
+                let window = Window { element: Box::new(element), rows: windows, columns };
+                window.copy(e, to, run(channels));
             };
-            let windows =
-                |origin: Index, size: Index| Span { extent: &origin + &size, origin, size };
 
-            stage(windows(first.clone(), count.clone()), 0..self.step, &left);
+            stage(unclipped(first.clone(), count.clone()), 0..self.step, &left);
             let last = bind(&first + &count - 1, width.clone());
-            stage(windows(last, 1.into()), self.step..self.depth, &left.from(&count, 0));
+            stage(unclipped(last, 1.into()), self.step..self.depth, &left.from(&count, 0));
             multiply(&left, &(start + first - &rows.origin), &count);
         });
     }

@@ -1,7 +1,7 @@
 //! The end of a contraction, straight from the registers that hold its sums.
 //!
 //! A work-item holds only a short run of each atom's columns. So the right operand's columns are
-//! staged in [another order](crate::matrix::tile::Tile::with_rows_dealt), in which its runs in
+//! staged in [another order](crate::matrix::tile::Tile::with_rows_permuted), in which its runs in
 //! neighbouring atoms make a whole vector. Those atoms are a *strip*.
 
 use claret_graph::fuse::Store;
@@ -29,6 +29,15 @@ pub(super) struct RegisterEpilogue<'e, 'k> {
     lanes: Lanes,
     /// The vectors of the first strips, whose loads have been issued.
     early: Vec<Vec<Vector<'e, 'k>>>,
+}
+
+/// One of the rows whose sums a work-item holds.
+#[derive(Clone, Copy)]
+struct Row {
+    /// The number of the first atom along it.
+    atom: u32,
+    /// Its first register in each atom.
+    register: u32,
 }
 
 /// The widest vectors that the epilogues of `contraction` can store from tiles of this `layout`.
@@ -87,7 +96,7 @@ impl<'e, 'k> RegisterEpilogue<'e, 'k> {
         row_loads(self.block.contraction, self.sibling)
     }
 
-    /// The registers that those fill in one strip.
+    /// The registers that its [`row_loads`] fill in one strip.
     fn strip_registers(&self) -> u32 {
         let columns = &self.block.contraction.axes.n;
         let registers = |load: &Expr| {
@@ -99,10 +108,11 @@ impl<'e, 'k> RegisterEpilogue<'e, 'k> {
         self.rows().count() as u32 * self.row_loads().into_iter().map(registers).sum::<u32>()
     }
 
-    /// The work-item's rows: for each, its row of atoms and its first register in one.
-    fn rows(&self) -> impl Iterator<Item = (u32, u32)> + use<> {
+    fn rows(&self) -> impl Iterator<Item = Row> + use<> {
+        let atoms = self.block.layout.tiling.split.atoms;
         let firsts = (0..self.unit.c.elements()).step_by(self.unit.c.run() as usize);
-        iproduct!(0..self.block.layout.tiling.split.atoms.down, firsts)
+        iproduct!(0..atoms.down, firsts)
+            .map(move |(down, register)| Row { atom: down * atoms.across, register })
     }
 
     /// The number in its row of the work-item's vector in a `strip`.
@@ -113,9 +123,8 @@ impl<'e, 'k> RegisterEpilogue<'e, 'k> {
 
     /// The work-item's vectors in a `strip`, with their loads issued.
     fn load(&self, strip: u32) -> Vec<Vector<'e, 'k>> {
-        let across = self.block.layout.tiling.split.atoms.across;
-        let vector = |(down, register): (u32, u32)| {
-            let row = self.sums.position(down * across, register).row;
+        let vector = |Row { atom, register }| {
+            let row = self.sums.position(atom, register).row;
             let chunk = self.chunk(strip);
             let mut vector = Vector::new(self.block, self.lanes, row, chunk, Mask::default());
             vector.evaluator.preload(self.row_loads(), &vector.point, &vector.mask);
@@ -124,12 +133,12 @@ impl<'e, 'k> RegisterEpilogue<'e, 'k> {
         self.rows().map(vector).collect()
     }
 
-    /// The vector of one `result`'s sums in a `strip`, for a row of atoms and a first `register`.
-    fn sums(&self, result: u32, strip: u32, (down, register): (u32, u32)) -> Value<'k> {
+    /// The vector of one `result`'s sums in a `strip` of a `row`.
+    fn sums(&self, result: u32, strip: u32, row: Row) -> Value<'k> {
         let atoms = strip_atoms(self.unit, self.lanes);
-        let across = self.block.layout.tiling.split.atoms.across;
-        let first = down * across + (result * self.strips() + strip) * atoms;
-        let own = iproduct!(first..first + atoms, register..register + self.unit.c.run());
+        let first = row.atom + (result * self.strips() + strip) * atoms;
+        let registers = row.register..row.register + self.unit.c.run();
+        let own = iproduct!(first..first + atoms, registers);
         let sum = |(atom, register): (u32, u32)| self.sums.sums[atom as usize][register as usize];
         self.block.e.k.pack(&own.map(|it| sum(it).get()).collect_vec())
     }

@@ -4,7 +4,7 @@
 //! unit reads both operands from local memory, and the epilogue reads the sums in their registers.
 
 use claret_kernel::ir::{Pipeline, Space, Stmt};
-use claret_kernel::{Buffer, Builder, DType, Index, Target};
+use claret_kernel::{Buffer, Builder, DType, Index, Target, Value};
 use itertools::Itertools;
 
 use super::block::{Block, Grid};
@@ -64,9 +64,10 @@ impl<'b, 'k> Part<'b, 'k> {
         let Block { e, contraction, layout, .. } = *block;
         let unit = layout.atom.unit().expect("the atom is a unit");
         let lanes = register_epilogue::lanes(e.task, contraction, layout).expect("the config fits");
-        let right = |result: u32| Self {
-            window: block.right_of(result, turn),
-            tile: stage.right.from(result * layout.output.columns, 0).with_rows_dealt(unit, lanes),
+        let right = |result: u32| {
+            let window = block.right_of(result, turn);
+            let tile = stage.right.from(result * layout.output.columns, 0);
+            Self { window, tile: tile.with_rows_permuted(unit, lanes) }
         };
         let left = Self { window: block.left(turn), tile: stage.left.clone() };
         [left].into_iter().chain((0..contraction.results).map(right)).collect()
@@ -75,11 +76,11 @@ impl<'b, 'k> Part<'b, 'k> {
     /// Those of any slice of any tile, to ask the algebra about.
     fn any<T>(
         e: &Emitter<'k>,
-        kernel: &Kernel<'_, 'k>,
+        tile_loop: &TileLoop<'_, 'k>,
         ask: impl Fn(&Part<'_, 'k>) -> T,
     ) -> Vec<T> {
-        let block = kernel.block(e, e.k.int(0));
-        let parts = Part::all(&block, &e.any(&block.turns), kernel.stages.stage(&0.into()));
+        let block = tile_loop.block(e, e.k.int(0));
+        let parts = Part::all(&block, &e.any(&block.turns), tile_loop.stages.stage(&0.into()));
         parts.iter().map(ask).collect()
     }
 
@@ -111,7 +112,7 @@ pub(super) fn feeds(
 ) -> Option<[Feed; 2]> {
     let k = Builder::new("", [layout.threads(), 1, 1]);
     let e = &Emitter::new(&k, task, target, layout.threads(), DType::I32, Summation::Sequential);
-    let feeds = Part::any(e, &Kernel::new(e, contraction, layout), |part| match part.view(e) {
+    let feeds = Part::any(e, &TileLoop::new(e, contraction, layout), |part| match part.view(e) {
         Some(_) => Some(Feed::TensorCopy),
         None => part.window.is_copied(e, &part.tile).then_some(Feed::AsyncCopies),
     });
@@ -119,18 +120,18 @@ pub(super) fn feeds(
 }
 
 /// What all the tiles share.
-struct Kernel<'c, 'k> {
+struct TileLoop<'c, 'k> {
     contraction: &'c Contraction,
     grid: Grid,
     stages: Stages<'k>,
 }
 
-impl<'c, 'k> Kernel<'c, 'k> {
+impl<'c, 'k> TileLoop<'c, 'k> {
     fn new(e: &Emitter<'k>, contraction: &'c Contraction, layout: Layout) -> Self {
         Self { contraction, grid: Grid::new(contraction, layout), stages: Stages::new(e, layout) }
     }
 
-    fn block<'e>(&'e self, e: &'e Emitter<'k>, number: claret_kernel::Value<'k>) -> Block<'e, 'k> {
+    fn block<'e>(&'e self, e: &'e Emitter<'k>, number: Value<'k>) -> Block<'e, 'k> {
         Block::new(e, self.contraction, self.stages.layout, &self.grid, number)
     }
 }
@@ -138,16 +139,16 @@ impl<'c, 'k> Kernel<'c, 'k> {
 /// Writes the kernel, and gives the number of work-groups.
 pub(super) fn generate(e: &Emitter<'_>, contraction: &Contraction, layout: Layout) -> Index {
     let k = e.k;
-    let kernel = Kernel::new(e, contraction, layout);
-    for view in Part::any(e, &kernel, |part| part.view(e)).into_iter().flatten() {
+    let tile_loop = TileLoop::new(e, contraction, layout);
+    for view in Part::any(e, &tile_loop, |part| part.view(e)).into_iter().flatten() {
         view.declare(e);
     }
-    let tiles = e.index(&kernel.grid.tiles()).cast(DType::I32);
+    let tiles = e.index(&tile_loop.grid.tiles()).cast(DType::I32);
     k.for_range(k.group_id(0), tiles, k.group_count(0), |number| {
-        make_tile(&kernel.block(e, number), &kernel.stages);
+        make_tile(&tile_loop.block(e, number), &tile_loop.stages);
     });
     // Groups with equally many tiles stay in step, and so read what they share at the same time.
-    let tiles = kernel.grid.tiles();
+    let tiles = tile_loop.grid.tiles();
     tiles.div_ceil(tiles.div_ceil(e.target.compute_units))
 }
 

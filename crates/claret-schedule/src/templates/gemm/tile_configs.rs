@@ -42,6 +42,9 @@ const RESULT: f64 = 0.6;
 /// Starting a work-group.
 const GROUP_START: f64 = 1000.0;
 
+/// Cores do not keep pace with each other, so this share of the last work-group runs alone.
+const STRAGGLING_SHARE: f64 = 0.1;
+
 /// The depth of slices that have about so many `words`. They are whole steps of the unit if they can be.
 fn slice_depth(contraction: &Contraction, terms: u64, words: u64) -> u32 {
     let types = PanelTypes::of_product(contraction);
@@ -148,7 +151,6 @@ fn unit_cycles(
     let operands = rows as f64 * left_element + columns as f64 * right_element;
     let results = (rows * columns) as f64 * (RESULT + SLICE_END * slices);
     let group = multiplying + operands * problem.k as f64 + results + GROUP_START;
-    // Cores do not keep pace with each other, so the last tile runs partly alone.
-    let groups = problem.tiles(layout.tile).div_ceil(target.compute_units.into()) as f64 + 0.1;
-    groups * group
+    let groups = problem.tiles(layout.tile).div_ceil(target.compute_units.into()) as f64;
+    (groups + STRAGGLING_SHARE) * group
 }

@@ -191,31 +191,46 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
 
         // Assemblers put loads last in their block, so each set of registers has a block of its own.
         let rounds = self.division.turns().div_ceil(ahead);
-        let is_staggered = self.division.is_staggered();
         e.repeat(rounds, |round| {
             for number in 0..in_flight.len() {
                 let turn = &round * ahead + number;
-                let step = self.step(&turn);
-                let registers = in_flight[number].clone();
-                let load_next = || {
-                    if is_staggered {
-                        let others = &mut in_flight[1 - number];
-                        e.k.when(e.holds(&(&turn - 1)), || self.load(slice, &(&turn + 1), others));
-                    }
-                };
-                let multiply = || self.multiply_step(slice, &step, &registers, load_next);
-                if is_staggered && number > 0 {
-                    // With no branch here, an assembler moves this step's wait up into the last step.
-                    let last_strip = Index::from(self.division.all_strips - 1);
-                    e.k.when(e.index(&self.strip(&step.strip)).le(e.index(&last_strip)), multiply);
-                } else {
-                    self.when_exists(&step, multiply);
+                if self.division.is_staggered() {
+                    self.multiply_staggered(slice, &turn, number, in_flight);
+                    continue;
                 }
-                if rounds > 1 && !is_staggered {
-                    self.load(slice, &(turn + ahead), &mut in_flight[number]);
+                let step = self.step(&turn);
+                let registers = &mut in_flight[number];
+                self.when_exists(&step, || self.multiply_step(slice, &step, registers, || ()));
+                if rounds > 1 {
+                    self.load(slice, &(turn + ahead), registers);
                 }
             }
         });
+    }
+
+    /// Multiplies the step at `turn`, which is in the set of registers with this `number`, and
+    /// meanwhile reads the next step into the other set.
+    fn multiply_staggered(
+        &self,
+        slice: &Index,
+        turn: &Index,
+        number: usize,
+        in_flight: &mut [Registers<'k>],
+    ) {
+        let e = self.e;
+        let step = self.step(turn);
+        let registers = in_flight[number].clone();
+        let others = &mut in_flight[1 - number];
+        // The slice's first two steps are on their way already.
+        let load_next = || e.k.when(e.holds(&(turn - 1)), || self.load(slice, &(turn + 1), others));
+        let multiply = || self.multiply_step(slice, &step, &registers, load_next);
+        if number == 0 {
+            self.when_exists(&step, multiply);
+        } else {
+            // With no branch here, an assembler moves this step's wait up into the last step.
+            let last_strip = Index::from(self.division.all_strips - 1);
+            e.k.when(e.index(&self.strip(&step.strip)).le(e.index(&last_strip)), multiply);
+        }
     }
 
     /// Calls `on_arrival` after the first record, which has waited for all the `registers`.

@@ -18,6 +18,7 @@ use self::walk::{Spot, Walk, accesses};
 use super::combine::Teams;
 use super::template::{Cost, Template, max_threads, overloads};
 use crate::emit::{Emitter, Lanes};
+use crate::task::atom::VECTOR_BYTES;
 use crate::task::sizes::Sizes;
 use crate::task::{Task, Work};
 
@@ -68,10 +69,8 @@ const MOST_UNROLLED_ALONG: u64 = 8;
 const MOST_UNROLLED_ACROSS: u64 = 25;
 /// The registers to allow for each lane of such a step: its operands, and a share of all else.
 const STEP_REGISTERS_PER_LANE: u32 = 4;
-/// The most that a GPU's work-item moves with one instruction.
-const ACCESS_BYTES: u32 = 16;
 /// In a longer vector, neighbouring work-items' accesses are too far apart to coalesce.
-const MOST_VECTOR_BYTES: u32 = 32;
+const MOST_COALESCED_BYTES: u32 = 32;
 /// With fewer, a launch takes as long as one work-item does, so shorter vectors are faster.
 const LEAST_VECTORS_PER_CORE: u64 = 1024;
 
@@ -109,8 +108,8 @@ impl<'a> RowPasses<'a> {
         let Some((narrowest, widest)) = bytes.filter(|_| has_room) else { return usual };
         // Windows read each element many times, so the cache's speed is their limit.
         let has_windows = !along && !self.rows.reductions.is_empty();
-        let most_bytes = if has_windows { ACCESS_BYTES } else { MOST_VECTOR_BYTES };
-        let wide = (ACCESS_BYTES / narrowest).min(most_bytes / widest);
+        let most_bytes = if has_windows { VECTOR_BYTES } else { MOST_COALESCED_BYTES };
+        let wide = (VECTOR_BYTES / narrowest).min(most_bytes / widest);
         if wide <= usual {
             return usual;
         }
