@@ -156,7 +156,7 @@ impl Emitter<'_> {
                 (Symbol::Panel { left, right }, self.bits(I64, count.into()), 0)
             }
             PanelColumns::Tiles { count, step, parts } => {
-                let vectors = self.address_of(Symbol::TileFallback { left, right, parts });
+                let vectors = self.address_of(Symbol::TileFallback { left, right });
                 of_tiles = vec![self.position(step), vectors];
                 (Symbol::Tiles { left, right, parts }, self.count(count), 0)
             }

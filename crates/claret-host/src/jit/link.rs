@@ -39,7 +39,6 @@ pub(super) enum Symbol {
     TileFallback {
         left: DType,
         right: DType,
-        parts: u32,
     },
     /// The microkernel for a quantised right operand.
     Strips(Blocks),
@@ -75,10 +74,10 @@ impl Links {
             Symbol::Function(function) => self.keep(function),
             Symbol::Panel { left, right } => microkernel.routine(left, right) as *const (),
             Symbol::Tiles { left, right, parts } => {
-                microkernel.tile_routines(left, right, parts).0 as *const ()
+                microkernel.tile_routine(left, right, parts) as *const ()
             }
-            Symbol::TileFallback { left, right, parts } => {
-                microkernel.tile_routines(left, right, parts).1 as *const ()
+            Symbol::TileFallback { left, right } => {
+                microkernel.tile_fallback(left, right) as *const ()
             }
             Symbol::Strips(blocks) => microkernel.strip_routine(blocks) as *const (),
             Symbol::Multiply => EmulatedUnit::multiply as *const (),

@@ -207,7 +207,10 @@ impl Compiler {
                 (context, symbols) = self.optimise(kernel, &layout, width)?;
             }
         }
-        let code = wide_code.map_or_else(|| self.assemble(&mut context), Ok)?;
+        let code = match wide_code {
+            Some(code) => code,
+            None => self.assemble(&mut context)?,
+        };
         Ok(Object { code, scratch_bytes: layout.scratch_bytes, register_lanes: width.0, symbols })
     }
 

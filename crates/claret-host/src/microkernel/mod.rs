@@ -114,17 +114,15 @@ impl Microkernel {
         self.tiles.is_some()
     }
 
-    /// The routine for verified tiles whose operands are of these types, and the one that it may
-    /// leave floats to.
-    pub(crate) fn tile_routines(
-        self,
-        left: DType,
-        right: DType,
-        parts: u32,
-    ) -> (TileRoutine, Routine) {
-        let tiles = self.tiles.expect("the target has a tile unit");
-        let vectors = if left == DType::F32 { self.routine(left, right) } else { self.floats };
-        (tiles.routine(left, right, parts), vectors)
+    /// The routine for verified tiles whose operands are of these types.
+    pub(crate) fn tile_routine(self, left: DType, right: DType, parts: u32) -> TileRoutine {
+        self.tiles.expect("the target has a tile unit").routine(left, right, parts)
+    }
+
+    /// The routine on vectors that [`Self::tile_routine`] may leave floats to. With other operands it
+    /// is never called.
+    pub(crate) fn tile_fallback(self, left: DType, right: DType) -> Routine {
+        if left == DType::F32 { self.routine(left, right) } else { self.floats }
     }
 
     /// The routine for a verified panel whose operands are of these types.

@@ -32,7 +32,7 @@ const SAFE_PAIR: i16 = 256;
 const MOST_RISKS: usize = 24;
 
 /// A step whose words hold two 16-bit terms.
-pub(super) trait Pairs: Step {
+pub(super) trait Widening: Step {
     /// Multiplies the bytes as they are, and may saturate.
     const SATURATING: Routine;
 
@@ -56,12 +56,12 @@ pub(super) const fn spreading<const BYTES: usize>(first: u8) -> [u8; BYTES] {
 }
 
 #[repr(align(64))]
-struct Room<const ELEMENTS: usize>(MaybeUninit<[i16; ELEMENTS]>);
+struct Aligned<const ELEMENTS: usize>(MaybeUninit<[i16; ELEMENTS]>);
 
 /// # Safety
 /// As for a [`Routine`].
 #[inline(always)]
-pub(super) unsafe fn multiply<S: Pairs>(step: S, operands: &Operands) {
+pub(super) unsafe fn multiply<S: Widening>(step: S, operands: &Operands) {
     let blocks = operands.depth.div_ceil(DEPTH).max(1);
     let terms = operands.depth.div_ceil(blocks).next_multiple_of(RUN);
     for column in (0..operands.columns).step_by(COLUMNS) {
@@ -86,9 +86,9 @@ pub(super) unsafe fn multiply<S: Pairs>(step: S, operands: &Operands) {
 /// # Safety
 /// As for `multiply`, and it must be no larger than a block.
 #[inline(always)]
-unsafe fn multiply_block<S: Pairs>(step: S, block: &Operands) {
-    let mut left = Room::<{ HEIGHT * ROW_STRIDE }>(MaybeUninit::uninit());
-    let mut right = Room::<{ DEPTH * COLUMNS }>(MaybeUninit::uninit());
+unsafe fn multiply_block<S: Widening>(step: S, block: &Operands) {
+    let mut left = Aligned::<{ HEIGHT * ROW_STRIDE }>(MaybeUninit::uninit());
+    let mut right = Aligned::<{ DEPTH * COLUMNS }>(MaybeUninit::uninit());
     let wide_a = left.0.as_mut_ptr().cast::<i16>();
     let wide_b = right.0.as_mut_ptr().cast::<S::Vector>();
     let mut has_wide_b = false;
@@ -168,7 +168,7 @@ fn each_run(terms: usize, mut visit: impl FnMut(usize)) {
 /// Whether some pair of the terms in `row` is too large. They are even in number, and at least a run.
 #[inline(always)]
 fn has_large_pair(row: &[u8]) -> bool {
-    // SAFETY: `row` has these runs, and every processor that has `Pairs` has these instructions.
+    // SAFETY: `row` has these runs, and every processor that has `Widening` has these instructions.
     unsafe {
         let mut largest = _mm_setzero_si128();
         each_run(row.len(), |at| {
@@ -227,7 +227,7 @@ unsafe fn find_risks<'a>(operands: &Operands, room: &'a mut [Risk]) -> Option<&'
 /// # Safety
 /// As for `multiply_block`, and the word must be one of `a`'s.
 #[inline(always)]
-unsafe fn mend<S: Pairs>(step: S, operands: &Operands, risk: Risk) {
+unsafe fn mend<S: Widening>(step: S, operands: &Operands, risk: Risk) {
     let [first_two, last_two]: [u32; 2] = cast(risk.terms.map(u16::from));
     let sums = operands.c.wrapping_offset(isize::from(risk.row) * operands.c_stride);
     for vector in 0..operands.columns * QUAD / size_of::<S::Vector>() {
@@ -249,7 +249,7 @@ unsafe fn mend<S: Pairs>(step: S, operands: &Operands, risk: Risk) {
 /// # Safety
 /// As for `multiply_block`, and `wide` must have room for a block.
 #[inline(always)]
-unsafe fn widen_right<S: Pairs>(step: S, block: &Operands, wide: *mut S::Vector) {
+unsafe fn widen_right<S: Widening>(step: S, block: &Operands, wide: *mut S::Vector) {
     let vectors = block.columns * QUAD / size_of::<S::Vector>();
     for word in 0..block.depth.div_ceil(QUAD) {
         for vector in 0..vectors {

@@ -13,7 +13,7 @@ use pulp::{f32x8, f32x16, u32x8, u32x16};
 use super::byte_step::byte_step;
 use super::strips::rounded::{Dot, Rounded};
 use super::strips::{self, RoundingRoutine};
-use super::widened::{self, Pairs, spreading};
+use super::widened::{self, Widening, spreading};
 use super::{Floats, Microkernel, Operands, ROWS, Routine, Step, Widen, tiles};
 
 pub(super) fn available() -> impl Iterator<Item = Microkernel> {
@@ -21,10 +21,10 @@ pub(super) fn available() -> impl Iterator<Item = Microkernel> {
     let avx512 = V4::is_available();
     let vnni256 = avx2 && is_x86_feature_detected!("avxvnni");
     let vnni512 = avx512 && is_x86_feature_detected!("avx512vnni");
-    let widening = of_256_bits("AVX2", Pairs256::routine, Nibbles256::ROUTINE);
+    let widening = of_256_bits("AVX2", Widening256::routine, Nibbles256::ROUTINE);
     let all = [
         (vnni512, of_512_bits("AVX-512 VNNI", Dot512::routine, Vnni512::ROUTINE)),
-        (avx512, of_512_bits("AVX-512", Pairs512::routine, Nibbles512::ROUTINE)),
+        (avx512, of_512_bits("AVX-512", Widening512::routine, Nibbles512::ROUTINE)),
         (vnni256, of_256_bits("AVX-VNNI", Dot256::routine, Vnni256::ROUTINE)),
         (avx2, Microkernel { byte_columns: Some(widened::COLUMNS as u32), ..widening }),
     ];
@@ -179,14 +179,14 @@ byte_step!(Dot256, "avx2,avxvnni", __m256i, [ROWS, 2], _mm256_add_epi32, |a, b, 
 });
 
 byte_step!(
-    Pairs512, "avx512f,avx512bw", __m512i, [ROWS, 4], _mm512_add_epi32, 2 in widened,
+    Widening512, "avx512f,avx512bw", __m512i, [ROWS, 4], _mm512_add_epi32, 2 in widened,
     |a, b, accumulator| {
         _mm512_add_epi32(accumulator, _mm512_madd_epi16(_mm512_set1_epi32(a as i32), b))
     }
 );
 
 byte_step!(
-    Pairs256, "avx2", __m256i, [ROWS, 2], _mm256_add_epi32, 2 in widened,
+    Widening256, "avx2", __m256i, [ROWS, 2], _mm256_add_epi32, 2 in widened,
     |a, b, accumulator| {
         _mm256_add_epi32(accumulator, _mm256_madd_epi16(_mm256_set1_epi32(a as i32), b))
     }
@@ -209,11 +209,11 @@ byte_step!(Saturating256, "avx2", __m256i, [4, 2], _mm256_add_epi32, |a, b, accu
     _mm256_add_epi32(accumulator, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
 });
 
-/// Implements [`Pairs`] with a shuffle of so many bytes, an arithmetic shift of 16-bit lanes, and a
+/// Implements [`Widening`] with a shuffle of so many bytes, an arithmetic shift of 16-bit lanes, and a
 /// subtraction of words.
-macro_rules! pairs {
+macro_rules! widening {
     ($name:ident, $saturating:ident, $bytes:literal, $shuffle:ident, $shift:ident, $subtract:ident) => {
-        impl Pairs for $name {
+        impl Widening for $name {
             const SATURATING: Routine = $saturating::routine;
 
             #[inline(always)]
@@ -233,5 +233,5 @@ macro_rules! pairs {
         }
     };
 }
-pairs!(Pairs512, Saturating512, 64, _mm512_shuffle_epi8, _mm512_srai_epi16, _mm512_sub_epi32);
-pairs!(Pairs256, Saturating256, 32, _mm256_shuffle_epi8, _mm256_srai_epi16, _mm256_sub_epi32);
+widening!(Widening512, Saturating512, 64, _mm512_shuffle_epi8, _mm512_srai_epi16, _mm512_sub_epi32);
+widening!(Widening256, Saturating256, 32, _mm256_shuffle_epi8, _mm256_srai_epi16, _mm256_sub_epi32);

@@ -27,6 +27,9 @@ const MAGNITUDE: u32 = 0x7fff_ffff;
 #[repr(C, align(64))]
 pub(super) struct Partial([[Row; 2]; SPAN]);
 
+/// What is taken from an operand's magnitude, so that zero wraps and is not found to be tiny.
+const ZERO_WRAPPING: u32 = 1;
+
 /// The least and the greatest of each lane.
 #[derive(Clone, Copy)]
 struct Range {
@@ -62,11 +65,11 @@ impl Range {
     }
 }
 
-/// Whether a `range` of magnitudes, each less one so that zero is the greatest, has one that is small
-/// enough for something to be flushed.
+/// Whether a `range` of magnitudes, each less [`ZERO_WRAPPING`], has one that is small enough for
+/// something to be flushed.
 #[inline(always)]
 fn is_tiny(range: Range, lanes: usize) -> bool {
-    range.is_below(LEAST_TRUSTED_OPERAND - 1, lanes)
+    range.is_below(LEAST_TRUSTED_OPERAND - ZERO_WRAPPING, lanes)
 }
 
 /// # Safety
@@ -79,7 +82,11 @@ unsafe fn has_tiny_left(unit: &impl Unit, block: &Operands) -> bool {
         for first in (0..block.depth).step_by(SIDE) {
             let terms = (block.depth - first).min(SIDE);
             // SAFETY: this row of `a` has these terms.
-            range.include(unsafe { unit.read(start.add(4 * first), 4 * terms) }, unit.simd(), 1);
+            range.include(
+                unsafe { unit.read(start.add(4 * first), 4 * terms) },
+                unit.simd(),
+                ZERO_WRAPPING,
+            );
         }
     }
     is_tiny(range, SIDE)
@@ -97,7 +104,7 @@ unsafe fn has_tiny_right<F: Format>(unit: &impl Unit, block: &Operands) -> bool 
         for k in 0..block.depth {
             // SAFETY: `b` has these rows, and whole tiles of columns.
             let row = unsafe { right_row(unit, start, F::RIGHT_BYTES, stride, block.depth, k) };
-            range.include(row, unit.simd(), 1);
+            range.include(row, unit.simd(), ZERO_WRAPPING);
         }
         found |= is_tiny(range, block.columns - column);
     }

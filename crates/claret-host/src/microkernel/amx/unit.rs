@@ -1,4 +1,4 @@
-//! The seam: the instructions of a tile unit, which the processor or a model of it carries out.
+//! The instructions of a tile unit, which the processor or a model of it carries out.
 
 use bytemuck::{Pod, Zeroable};
 
