@@ -212,12 +212,11 @@ pub(super) fn rotate(
     x: Tensor,
     mut tables: [Tensor; 2],
     positions: Option<Tensor>,
-    (interleaved, turned): (bool, Option<Index>),
+    rotation: &Rotation,
 ) -> Result {
     let dtype = ops::check_float(graph, &[x, tables[0], tables[1]])?;
-    let shape = &graph[x].shape;
-    let shape = shape.clone();
-    let pairs = turned.as_ref().unwrap_or(&shape[3]) / 2;
+    let shape = graph[x].shape.clone();
+    let pairs = rotation.pairs(&shape[3]);
     let fault = || format!("cannot turn {pairs} pairs of features in heads of shape {shape:?}");
     ops::require(graph, &pairs - 1, fault)?;
     ops::require(graph, &shape[3] - &pairs * 2, fault)?;
@@ -232,9 +231,9 @@ pub(super) fn rotate(
     }
     let wide = dtype.accumulator();
     Ok(graph.map(shape, |graph, i| {
-        let (pair, side, partner) = match interleaved {
-            true => (&i[3] / 2, &i[3] % 2, &i[3] + 1 - &i[3] % 2 * 2),
-            false => (&i[3] % &pairs, &i[3] / &pairs, (&i[3] + &pairs) % (&pairs * 2)),
+        let (pair, side, partner) = match rotation.pairing {
+            Pairing::Interleaved => (&i[3] / 2, &i[3] % 2, &i[3] + 1 - &i[3] % 2 * 2),
+            Pairing::Halves => (&i[3] % &pairs, &i[3] / &pairs, (&i[3] + &pairs) % (&pairs * 2)),
         };
         let [cos, sin] = tables.map(|it| graph.load(it, [&i[0], &i[2], &pair]).cast(wide));
         let own = graph.load(x, i);
@@ -245,16 +244,45 @@ pub(super) fn rotate(
     }))
 }
 
-/// Whether a node's pairs are neighbours, and how many features it turns if not all.
-pub(super) fn rotation(node: &Node) -> Result<(bool, Option<Index>)> {
-    let turned = node.int("rotary_embedding_dim")?.filter(|&count| count != 0);
-    let turned = turned.map(|count| count.clamp(0, ops::MAX_ELEMENTS).into());
-    Ok((node.flag("interleaved", false)?, turned))
+/// Which features along an axis go together.
+#[derive(Clone, Copy)]
+pub(super) enum Pairing {
+    /// Neighbours.
+    Interleaved,
+    /// One from each half.
+    Halves,
+}
+
+impl Pairing {
+    /// That of a `node` whose attribute with this `name` says whether it is interleaved.
+    pub fn of(node: &Node, name: &str) -> Result<Self> {
+        Ok(if node.flag(name, false)? { Self::Interleaved } else { Self::Halves })
+    }
+}
+
+/// What a rotary embedding turns.
+pub(super) struct Rotation {
+    pub pairing: Pairing,
+    /// How many of a head's features, if not all.
+    pub features: Option<Index>,
+}
+
+impl Rotation {
+    pub fn of(node: &Node) -> Result<Self> {
+        let features = node.int("rotary_embedding_dim")?.filter(|&count| count != 0);
+        let features = features.map(|count| count.clamp(0, ops::MAX_ELEMENTS).into());
+        Ok(Self { pairing: Pairing::of(node, "interleaved")?, features })
+    }
+
+    /// How many pairs it turns in a head of this `size`.
+    pub fn pairs(&self, size: &Index) -> Index {
+        self.features.as_ref().unwrap_or(size) / 2
+    }
 }
 
 fn rotary_embedding(graph: &mut Graph, node: &Node) -> Result {
     let [original, cos, sin] = node.first()?;
     let x = split_heads(graph, node, original, "num_heads")?;
-    let turned = rotate(graph, x, [cos, sin], node.optional(3), rotation(node)?)?;
+    let turned = rotate(graph, x, [cos, sin], node.optional(3), &Rotation::of(node)?)?;
     join_heads(graph, turned, original)
 }

@@ -11,6 +11,7 @@ use crate::error::{Fault, Result, ensure};
 use crate::import::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::activation::{Gaussian, gaussian, swished};
+use crate::ops::attention::Pairing;
 use crate::ops::routing::Routes;
 use crate::ops::{Family, op};
 
@@ -57,8 +58,8 @@ enum Function {
 /// What comes between an expert's layers.
 struct Activation {
     function: Function,
-    /// Whether one layer gives its gates in the first half of its columns, and not in every other one.
-    has_halves: bool,
+    /// How gates and their factors lie, if one layer gives both.
+    pairing: Pairing,
     alpha: f64,
     beta: f64,
     limit: Option<f64>,
@@ -80,7 +81,7 @@ impl Activation {
         ensure!((0..3).contains(&fusion), "\"swiglu_fusion\" is {fusion}, but must be 0, 1 or 2");
         Ok(Self {
             function: node.choice("activation_type", &functions)?,
-            has_halves: fusion == 2,
+            pairing: if fusion == 2 { Pairing::Halves } else { Pairing::Interleaved },
             alpha: node.float("activation_alpha", 1.0)?,
             beta: node.float("activation_beta", 0.0)?,
             limit: node.optional_float("swiglu_limit")?.map(f64::from),
@@ -129,7 +130,10 @@ impl Activation {
         ops::require_equal(graph, &(&half * 2), &from[2], fault)?;
         Ok([0, 1].map(|side| {
             graph.map(ops::replaced(&from, 2, &half), |graph, i| {
-                let column = if self.has_halves { &half * side + &i[2] } else { &i[2] * 2 + side };
+                let column = match self.pairing {
+                    Pairing::Halves => &half * side + &i[2],
+                    Pairing::Interleaved => &i[2] * 2 + side,
+                };
                 graph.load(fused, ops::replaced(i, 2, column))
             })
         }))

@@ -9,7 +9,9 @@ use super::cache::{Lengths, Sliding, updated};
 use crate::error::{Result, ensure};
 use crate::import::node::{Node, extent, required};
 use crate::ops::Lowering::Many;
-use crate::ops::attention::{Scores, join_heads, only_if, rotate, split_heads, within};
+use crate::ops::attention::{
+    Pairing, Rotation, Scores, join_heads, only_if, rotate, split_heads, within,
+};
 use crate::ops::{Family, op};
 
 pub(super) const OPERATORS: Family = &[op("GroupQueryAttention", 1..=1, Many(grouped)).without(&[
@@ -192,14 +194,15 @@ fn grouped(graph: &mut Graph, node: &Node) -> Result<Vec<Tensor>> {
     }
     let kept = if new_keys.is(0) { before(graph, &new_keys)? } else { first_queries };
 
-    let is_interleaved = node.flag("rotary_interleaved", false)?;
+    let pairing = Pairing::of(node, "rotary_interleaved")?;
     if node.flag("do_rotary", false)? {
         let tables = [node.input(COSINES)?, node.input(SINES)?];
         let turned = ops::check_rank(graph, "a table of angles", tables[0], 2..=2)?.remove(1) * 2;
         let positions = Some(positions(graph, node, first_queries, &total)?);
-        query = rotate(graph, query, tables, positions, (is_interleaved, Some(turned.clone())))?;
+        let rotation = Rotation { pairing, features: Some(turned) };
+        query = rotate(graph, query, tables, positions, &rotation)?;
         if !new_keys.is(0) {
-            key = rotate(graph, key, tables, positions, (is_interleaved, Some(turned)))?;
+            key = rotate(graph, key, tables, positions, &rotation)?;
         }
     }
     let given = node.optional(PAST_KEYS).and_then(|past| graph[past].shape.get(2).cloned());

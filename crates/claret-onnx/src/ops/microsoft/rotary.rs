@@ -6,7 +6,7 @@ use claret_kernel::{DType, Index};
 use crate::error::{Result, ensure};
 use crate::import::node::{Node, required, single};
 use crate::ops::Lowering::One;
-use crate::ops::attention::{join_heads, rotate, rotation, split_heads};
+use crate::ops::attention::{Rotation, join_heads, rotate, split_heads};
 use crate::ops::{Family, op};
 
 pub(super) const OPERATORS: Family = &[
@@ -37,7 +37,7 @@ fn rotary_embedding(graph: &mut Graph, node: &Node) -> Result {
         let shape = vec![1.into(), graph[x].shape[2].clone()];
         positions = graph.map(shape, |_, i| first + Expr::index(&i[1]));
     }
-    let turned = rotate(graph, x, [cos, sin], Some(positions), rotation(node)?)?;
+    let turned = rotate(graph, x, [cos, sin], Some(positions), &Rotation::of(node)?)?;
     join_heads(graph, turned, original)
 }
 
@@ -54,8 +54,8 @@ fn multimodal(graph: &mut Graph, node: &Node) -> Result {
     );
     let x = heads(graph, node)?;
     let from = graph[x].shape.clone();
-    let rotation = rotation(node)?;
-    let pairs = rotation.1.as_ref().unwrap_or(&from[3]) / 2;
+    let rotation = Rotation::of(node)?;
+    let pairs = rotation.pairs(&from[3]);
     let fault = || format!("the sections {sections:?} do not add up to the {pairs} pairs");
     ops::require_equal(graph, &sections.iter().sum::<i64>().into(), &pairs, fault)?;
     let each_token = [3.into(), from[0].clone(), from[2].clone()];
@@ -85,6 +85,6 @@ fn multimodal(graph: &mut Graph, node: &Node) -> Result {
         }))
     };
     let tables = [angles(cos)?, angles(sin)?];
-    let turned = rotate(graph, x, tables, None, rotation)?;
+    let turned = rotate(graph, x, tables, None, &rotation)?;
     join_heads(graph, turned, original)
 }
