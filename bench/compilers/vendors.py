@@ -199,6 +199,8 @@ class Adreno:
 def _spills_in_a_loop(listing: str) -> bool:
     """Whether thread-local memory is used between a backward branch and its target."""
     code = re.findall(r"^   [A-Z].*", listing, re.MULTILINE)
+    if not code:
+        raise BenchError("Mesa's listing for Mali has no instructions in the form that is known")
     for after, instruction in enumerate(code, 1):
         branch = re.match(r" *BRANCH.*offset:-(\d+)", instruction)
         if not branch:

@@ -48,7 +48,7 @@ impl Context {
     /// [prefetch](crate::Step::prefetches).
     pub fn prefetch_capacity(&self) -> Option<u64> {
         /// More only delays the reads of the member that is running.
-        const HOPPER_BYTES: u64 = 8 << 20;
+        const HOPPER_BYTES: u64 = 4 << 20;
         ptx::can_prefetch(self.device.dialect.assembles()?).then_some(HOPPER_BYTES)
     }
 

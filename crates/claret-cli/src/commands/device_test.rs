@@ -47,16 +47,19 @@ impl Report<'_> {
         files::write_text(path, &(serde_json::to_string_pretty(self)? + "\n"))
     }
 
-    /// `rate` in words, beside the first of its kind, which is the device's limit.
+    /// `rate` in words, beside the first of its kind, which is the device's limit unless a test has failed.
     fn describe(&self, rate: Rate) -> String {
         let unit = match rate {
             Rate::BytesPerSecond(_) => "GB/s",
             Rate::FlopsPerSecond(_) => "GFLOP/s",
         };
         let speed = in_billions(rate);
-        let mut earlier = self.tests.iter().filter_map(|entry| entry.result.rate);
+        let passed = self.tests.iter().take_while(|entry| entry.result.passed);
+        let mut earlier = passed.filter_map(|entry| entry.result.rate);
         match earlier.find(|other| discriminant(other) == discriminant(&rate)) {
-            Some(limit) => format!("{speed:.1} {unit}, {:.2} of that", speed / in_billions(limit)),
+            Some(limit) => {
+                format!("{speed:.1} {unit}, {:.2} of the limit", speed / in_billions(limit))
+            }
             None => format!("{speed:.1} {unit}"),
         }
     }

@@ -85,7 +85,12 @@ impl Device {
     /// This device with standard OpenCL C alone: no PTX, matrix units, sub-groups, persistent kernels or
     /// command buffers.
     pub fn portable(&self) -> Self {
-        let Capabilities { target, dialect, .. } = self.profile.standard_capabilities();
+        let Capabilities { mut target, mut dialect, .. } = self.profile.standard_capabilities();
+        // These are facts of the hardware, whatever it is asked to run.
+        target.compute_units = self.target.compute_units;
+        target.item_registers = self.target.item_registers;
+        target.launch_flops = self.target.launch_flops;
+        dialect.rolled_loops = self.dialect.rolled_loops;
         Self { target, dialect, is_portable: true, command_buffers: false, ..self.clone() }
     }
 }

@@ -69,11 +69,11 @@ fn add_intel(device: &mut Capabilities, least_sub_group: u32) {
 
 /// The best instructions that the device's extensions offer.
 fn extension_units(profile: &Profile) -> Vec<MatrixUnit> {
-    match xmx_size(profile) {
-        Some(8) => return vec![MatrixUnit::XMX8_F16, MatrixUnit::XMX8_BYTES],
-        Some(16) => return vec![MatrixUnit::XMX16_F16, MatrixUnit::XMX16_BYTES],
-        _ => {}
-    }
+    let mut units = match xmx_size(profile) {
+        Some(8) => vec![MatrixUnit::XMX8_F16, MatrixUnit::XMX8_BYTES],
+        Some(16) => vec![MatrixUnit::XMX16_F16, MatrixUnit::XMX16_BYTES],
+        _ => Vec::new(),
+    };
     // A later one serves if an earlier one fails its probe.
     let offers = [
         ("cl_arm_matrix_multiply", MatrixUnit::MMUL_F16),
@@ -82,7 +82,9 @@ fn extension_units(profile: &Profile) -> Vec<MatrixUnit> {
         ("cl_arm_integer_dot_product_accumulate_int8", MatrixUnit::ARM_DOT_BYTES),
         ("cl_qcom_dot_product8", MatrixUnit::QCOM_DOT_BYTES),
     ];
-    offers.into_iter().filter(|(name, _)| profile.lists(name)).map(|(_, unit)| unit).collect()
+    let offered = offers.into_iter().filter(|(name, _)| profile.lists(name));
+    units.extend(offered.map(|(_, unit)| unit));
+    units
 }
 
 /// Under AMD's own driver, the number in a name such as `gfx90a:xnack-`. Its digits are hexadecimal.

@@ -7,7 +7,7 @@ mod param;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use claret_kernel::{Kernel, Scalar, lock};
+use claret_kernel::{Kernel, Scalar, Target, lock};
 use serde::{Deserialize, Serialize};
 
 use self::guard::Guard;
@@ -86,8 +86,18 @@ pub struct Launch {
     /// Which of its program's invocations it is.
     pub(crate) invocation: usize,
     /// The launches that the invocation is cut into.
-    pub(crate) pieces: u32,
+    pub pieces: u32,
 }
+
+impl Launch {
+    /// The greatest [load](Self::load) that is safe from the watchdog of `target`, if it has one.
+    pub fn most_load(target: &Target) -> Option<u64> {
+        target.launch_flops.map(|flops| flops / FLOPS_PER_BYTE)
+    }
+}
+
+/// About how many operations a GPU does in the time that it moves a byte.
+pub(crate) const FLOPS_PER_BYTE: u64 = 32;
 
 /// Weights that a launch reads once.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

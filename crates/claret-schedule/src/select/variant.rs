@@ -17,13 +17,10 @@ use super::watchdog::Watchdog;
 use crate::Error;
 use crate::module::guard::Guard;
 use crate::module::memory::{Memory, Slot};
-use crate::module::{Launch, Param, TensorType, Variant};
+use crate::module::{FLOPS_PER_BYTE, Launch, Param, TensorType, Variant};
 use crate::task::Task;
 use crate::task::sizes::Sizes;
 use crate::templates::Generated;
-
-/// About how many operations a GPU does in the time that it moves a byte.
-pub(super) const FLOPS_PER_BYTE: u64 = 32;
 
 /// An invocation that takes part in a run, and the buffer of each of its operands.
 pub(super) struct Placed<'p> {

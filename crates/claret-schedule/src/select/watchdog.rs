@@ -7,8 +7,8 @@
 use claret_kernel::routine::Steps;
 use claret_kernel::{DType, Index, Target, fingerprint, verify, with_first_group};
 
-use super::variant::{FLOPS_PER_BYTE, Table};
-use crate::module::{Launch, Param};
+use super::variant::Table;
+use crate::module::{FLOPS_PER_BYTE, Launch, Param};
 use crate::task::{Task, Work};
 
 /// The most launches that one is cut into. Each is an object in the driver.
@@ -23,10 +23,10 @@ pub(super) struct Watchdog<'a> {
 
 impl Watchdog<'_> {
     /// The launches that do the work of `launch`, which has so many `groups`.
-    pub fn cut(&mut self, launch: Launch, task: &Task, groups: &Index) -> Vec<Launch> {
+    pub fn cut(&mut self, mut launch: Launch, task: &Task, groups: &Index) -> Vec<Launch> {
         let pieces = match &task.work {
             Work::Custom(routine) => {
-                routine.steps.as_ref().and_then(|it| self.by_steps(&launch, it))
+                routine.steps.as_ref().and_then(|it| self.by_steps(&mut launch, it))
             }
             _ => self.by_groups(&launch, groups),
         };
@@ -65,9 +65,11 @@ impl Watchdog<'_> {
         Some((0..pieces).map(piece).collect())
     }
 
-    fn by_steps(&mut self, launch: &Launch, steps: &Steps) -> Option<Vec<Launch>> {
+    /// Also adds the steps' work to the load of `launch`, so that it is merged with no more than is safe.
+    fn by_steps(&mut self, launch: &mut Launch, steps: &Steps) -> Option<Vec<Launch>> {
         let count = steps.count.at(self.dims) as u64;
         let flops = count.saturating_mul(steps.flops.at(self.dims) as u64);
+        launch.load = launch.load.saturating_add(flops / FLOPS_PER_BYTE);
         let pieces = self.piece_count(flops, count)?;
         let length = steps.count.div_ceil(pieces);
         let piece = |number: u32| {

@@ -33,6 +33,8 @@ pub struct Call {
     /// The positions of its scalars among the variant's.
     pub params: Vec<usize>,
     pub form: Form,
+    /// Whether it is part of a launch that was cut short of a watchdog.
+    pub is_piece: bool,
 }
 
 impl From<&Launch> for Call {
@@ -43,6 +45,7 @@ impl From<&Launch> for Call {
             buffers: launch.buffers.clone(),
             params: launch.params.clone(),
             form: Form::Single { groups: launch.groups },
+            is_piece: launch.pieces > 1,
         }
     }
 }

@@ -203,7 +203,11 @@ impl<B: Backend> Executable<B> {
             stored.or(reserved.get(&weight.key)).cloned()
         };
         let blocks: Option<Vec<_>> = program.module().weights.iter().map(block).collect();
-        let calls = |variant: &Arc<Variant>| self.calls(variant, merging, blocks.as_deref());
+        let calls = |variant: &Arc<Variant>| match &blocks {
+            Some(blocks) => self.calls(variant, merging, Some(blocks)),
+            // Images get their blocks only as they are packed, and a merged call must know them all.
+            None => self.calls(variant, Merging::Separate, None),
+        };
         let all_calls: Vec<_> = variants.iter().map(calls).try_collect()?;
         lock(&self.totals).planning += start.elapsed();
 

@@ -241,9 +241,13 @@ impl Queue<OpenClBackend> for OpenClQueue {
             let table = self.transfers.upload(&persistent.script.table())?;
             kernel.set_buffer(arguments.blocks.len(), &table)?;
         }
-        let is_persistent = persistent.is_some();
-        let mut launch =
-            Launch { kernel, grid: [0; 3], is_persistent, history: History::default() };
+        let mut launch = Launch {
+            kernel,
+            grid: [0; 3],
+            is_persistent: persistent.is_some(),
+            is_piece: arguments.call.is_piece,
+            history: History::default(),
+        };
         self.rebind(&mut launch, code, arguments)?;
         Ok(launch)
     }

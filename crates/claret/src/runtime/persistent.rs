@@ -18,8 +18,10 @@ use super::slabs::Location;
 
 /// The most lines of code in a persistent kernel, which one thread compiles while others do the rest.
 const MOST_LINES: usize = 14_000;
-/// The most [load](Launch::load) of one call, so that it meets no watchdog and can be cancelled soon.
+/// The most [load](Launch::load) of one call, so that it can be cancelled soon.
 const MOST_LOAD: u64 = 16 << 30;
+/// The most buffers and scalars of one call. PTX 8.0 has room for a few more.
+const MOST_ARGUMENTS: usize = 500;
 /// The most entries in a table. They take local memory, and time at the start.
 const MOST_ENTRIES: usize = 6 << 10;
 /// The lengths of the layers whose repetition is noticed.
@@ -58,15 +60,22 @@ impl Candidate {
     }
 }
 
-/// Whether `run` can be one call of at most so many `steps`.
-fn fits(run: &[Option<Candidate>], steps: usize) -> bool {
+/// The most that one call may have on a device.
+#[derive(Clone, Copy)]
+struct Limits {
+    steps: usize,
+    load: u64,
+}
+
+/// Whether `run` can be one call.
+fn fits(run: &[Option<Candidate>], limits: Limits) -> bool {
     let Some(run) = run.iter().copied().collect::<Option<Vec<_>>>() else { return false };
     let entries: usize = run.iter().map(|step| step.entries).sum();
     let load = || run.iter().map(|step| step.load).fold(0, u64::saturating_add);
     let members = run.iter().unique_by(|step| step.member);
-    run.len() <= steps
+    run.len() <= limits.steps
         && run.iter().all(|step| entries <= step.most_entries)
-        && load() <= MOST_LOAD
+        && load() <= limits.load
         && members.map(|member| member.lines).sum::<usize>() <= MOST_LINES
 }
 
@@ -92,7 +101,22 @@ pub fn merge(
         [only] => only.into(),
         steps => script::call(steps, &prefetches[range], workers, locate),
     };
-    cut(&candidates, Membership::most_steps(target)).into_iter().map(call).collect()
+    let limits = Limits {
+        steps: Membership::most_steps(target),
+        load: Launch::most_load(target).map_or(MOST_LOAD, |load| load.min(MOST_LOAD)),
+    };
+    cut(&candidates, limits).into_iter().flat_map(|run| within_arguments(run, &call)).collect()
+}
+
+/// The `call` for `run`, or those for its halves if that has too many arguments.
+fn within_arguments(run: Range<usize>, call: &impl Fn(Range<usize>) -> Call) -> Vec<Call> {
+    let whole = call(run.clone());
+    if run.len() == 1 || whole.buffers.len() + whole.params.len() <= MOST_ARGUMENTS {
+        return vec![whole];
+    }
+    let middle = run.start.midpoint(run.end);
+    let halves = [run.start..middle, middle..run.end];
+    halves.into_iter().flat_map(|half| within_arguments(half, call)).collect()
 }
 
 /// Adds `piece` to the last of `runs`, if they then fit in one call, or else after it.
@@ -103,10 +127,10 @@ fn extend(runs: &mut Vec<Range<usize>>, piece: Range<usize>, fits: impl Fn(Range
     }
 }
 
-/// Cuts launches into calls of at most so many `steps`.
-fn cut(candidates: &[Option<Candidate>], steps: usize) -> Vec<Range<usize>> {
+/// Cuts launches into calls.
+fn cut(candidates: &[Option<Candidate>], limits: Limits) -> Vec<Range<usize>> {
     let members = candidates.iter().map(|it| it.map(|step| step.member)).collect_vec();
-    let fits = |run: Range<usize>| fits(&candidates[run], steps);
+    let fits = |run: Range<usize>| fits(&candidates[run], limits);
     let mut runs = Vec::new();
     // A layer is cut by itself, so that all its repetitions are cut alike.
     for layer in layers(&members) {
@@ -170,6 +194,7 @@ fn layers<T: Eq>(items: &[T]) -> Vec<Range<usize>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::call::Form;
 
     /// A letter is a kernel that may be merged, of which eight fill a persistent kernel. A dot is
     /// one that may not.
@@ -183,7 +208,8 @@ mod tests {
             most_entries: MOST_ENTRIES,
         };
         let candidates = steps.bytes().map(|it| (it != b'.').then(|| candidate(it))).collect_vec();
-        assert_eq!(cut(&candidates, 20).into_iter().map(|range| &steps[range]).join(" "), expected);
+        let calls = cut(&candidates, Limits { steps: 20, load: MOST_LOAD });
+        assert_eq!(calls.into_iter().map(|range| &steps[range]).join(" "), expected);
     }
 
     #[test]
@@ -198,6 +224,20 @@ mod tests {
         check("abcdefgh ijklmnop qrstuvwx y");
         check("abcdefgh ij abcdefgh ij");
         check("abcabcabcabcabcabc abcabc");
+    }
+
+    #[test]
+    fn a_call_has_only_so_many_arguments() {
+        let call = |run: Range<usize>| Call {
+            id: 0,
+            kernels: Vec::new(),
+            buffers: Vec::new(),
+            params: (3 * run.start..3 * run.end).collect(),
+            form: Form::Single { groups: 0 },
+            is_piece: false,
+        };
+        let sizes = within_arguments(0..400, &call).iter().map(|it| it.params.len()).collect_vec();
+        assert_eq!(sizes, [300; 4]);
     }
 
     #[test]

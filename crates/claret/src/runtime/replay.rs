@@ -22,6 +22,9 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// Whether it is a persistent kernel, which is right on any number of work-groups.
     pub is_persistent: bool,
+    /// Whether it was cut short of a watchdog. That times what a driver submits together, so a
+    /// piece is flushed at once, and is never recorded.
+    pub is_piece: bool,
     pub history: History,
 }
 
@@ -80,7 +83,11 @@ impl Launcher {
                     // SAFETY: the caller promises this.
                     unsafe { self.queue.launch(&launch.kernel, launch.grid_among(sharers)) }?;
                 }
-                let can_record = self.recorder.get().is_some() && !launch.is_persistent;
+                if launch.is_piece {
+                    self.queue.flush()?;
+                }
+                let is_plain = !launch.is_persistent && !launch.is_piece;
+                let can_record = is_plain && self.recorder.get().is_some();
                 launch.history.is_steady.set(can_record);
             }
             unflushed += stretch.len();

@@ -151,5 +151,6 @@ pub fn call(
         buffers,
         params,
         form: Form::Persistent(Arc::new(Persistent { contents, script, workers })),
+        is_piece: false,
     }
 }

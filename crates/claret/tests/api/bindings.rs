@@ -39,7 +39,9 @@ fn run_for(
 #[test]
 fn only_what_the_wanted_outputs_need_is_launched() {
     let x = noisy(&[3, 32]);
-    for session in open(giving("h1,h2,h4", products(4, 32))) {
+    let model = load(giving("h1,h2,h4", products(4, 32)));
+    for device in devices().iter() {
+        let session = SessionOptions::new().merges(false).build(&model, device).unwrap();
         let all = session.run([("h0", &x)]).unwrap();
         let all_launches = session.stats().launches;
         for (wanted, layers) in [(&["h1"][..], 1), (&["h2", "h1"], 2), (&["h4"], 4)] {

@@ -176,6 +176,16 @@ fn small_weights_and_no_zero_point() {
 }
 
 #[test]
+fn a_large_product_with_producers() {
+    let mut case = Case::default();
+    let (a, left) = case.operand(U8, (&[300, 400], Input), Some((&[], Constant)));
+    let (b, right) = case.operand(I8, (&[400, 208], Constant), Some((&[], Constant)));
+    let product = ops::matmul(&mut case.graph, a, b).unwrap();
+    case.graph.output(product);
+    crate::specialized::check(&case.graph, &[], &case.inputs, &[left.matmul(&right)], 0.0);
+}
+
+#[test]
 fn two_activations_of_any_size() {
     let mut case = Case::default();
     let a = case.operand(U8, (&[9, 531], Symbolic(-1)), Some((&[], Input)));

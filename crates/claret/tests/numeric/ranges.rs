@@ -9,6 +9,7 @@ use claret_kernel::UnaryOp;
 use crate::closeness::assert_close;
 use crate::harness::{VENUES, constant, input, run};
 use crate::nd::Nd;
+use claret_kernel::{DeviceClass, Target};
 
 const WIDTH: usize = 24;
 
@@ -37,9 +38,9 @@ fn check_range(make: impl Fn(&mut Graph, Tensor) -> Tensor) {
     with_nan.data[WIDTH + 5] = -f64::NAN;
     let positive = Nd::random(&[37, WIDTH], 2).map(|x| x / 4.0 + 1.0);
     let inputs = [with_nan, positive.map(|x| x * 3.0), positive.map(|x| -x), positive];
-    let has_shuffles = |target: &claret::Target| target.shuffle_width.is_some();
+    let takes_ranges = |it: &Target| it.shuffle_width.is_some() && it.class != DeviceClass::Cpu;
     let venues =
-        VENUES.iter().filter(|it| has_shuffles(&it.target) && it.precision == Precision::F32);
+        VENUES.iter().filter(|it| takes_ranges(&it.target) && it.precision == Precision::F32);
     for (venue, config) in itertools::iproduct!(venues, [0, 37]) {
         let session = venue.session(&graph, config);
         for x in &inputs {

@@ -28,7 +28,7 @@ fn venues() -> impl Iterator<Item = Venue> {
 }
 
 /// Checks the specialised configs of `graph`: all on a GPU, and some where they are emulated.
-fn check(graph: &Graph, dims: &[i64], inputs: &[Nd], expected: &[Nd], tolerance: f64) {
+pub fn check(graph: &Graph, dims: &[i64], inputs: &[Nd], expected: &[Nd], tolerance: f64) {
     for venue in venues() {
         let program = claret_schedule::Program::new(graph.clone(), &venue.target, venue.precision);
         let steps = program.unwrap().plan(dims).unwrap().steps;
@@ -37,7 +37,8 @@ fn check(graph: &Graph, dims: &[i64], inputs: &[Nd], expected: &[Nd], tolerance:
             configs.positions(|config| format!("{config:?}").contains("Specialized")).collect_vec()
         };
         let configs = steps.iter().flat_map(of_step).unique().collect_vec();
-        assert!(!configs.is_empty(), "{} has no specialised config", venue.name);
+        let labels = steps.iter().map(|step| &step.label).collect_vec();
+        assert!(!configs.is_empty(), "{} specialises none of {labels:?}", venue.name);
         let spacing = if venue.device.id() == "host" { 9 } else { 1 };
         for config in configs.into_iter().step_by(spacing) {
             let outputs = run(&venue.session(graph, config), inputs).unwrap();
@@ -93,21 +94,6 @@ fn siblings() {
     let x = whole(&[260, 128], 3);
     let expected = [x.matmul(&rights[0]), x.matmul(&rights[1]).map(|y| 2.0 * y)];
     check(&graph, &[], &[x], &expected, 0.0);
-}
-
-#[test]
-fn bytes() {
-    let mut graph = Graph::new();
-    let x = graph.input(DType::U8, shape(&[300, 400]));
-    let x = ops::cast(&mut graph, x, DType::I32);
-    let right = Nd::random(&[400, 208], 1).map(|x| (127.0 * x).round());
-    let w = weights(&mut graph, &right, DType::I8);
-    let w = ops::cast(&mut graph, w, DType::I32);
-    let y = ops::matmul(&mut graph, x, w).unwrap();
-    graph.output(y);
-    let x = Nd::random(&[300, 400], 2).map(|x| (255.0 * x.abs()).round());
-    let expected = x.matmul(&right);
-    check(&graph, &[], &[x], &[expected], 0.0);
 }
 
 /// Its window is gathered by async copies. The first layer only moves the channels last.

@@ -35,6 +35,9 @@ impl Writer<'_> {
                 let operands = [a, b, c].map(|it| self.lane(it, lane));
                 self.compute(dtype, format_args!("fma.rn.f{}", dtype.bits()), operands)
             }
+            Op::Select { .. } if let Some(a) = self.saturated(op) => {
+                self.compute(dtype, "cvt.sat.f32.f32", [self.lane(a, lane)])
+            }
             Op::Select { condition, then, otherwise } => {
                 let condition = self.lane(condition, lane);
                 self.select(dtype, &condition, &self.lane(then, lane), &self.lane(otherwise, lane))
@@ -43,6 +46,31 @@ impl Writer<'_> {
             Op::Bitcast(a) => self.bitcast(self.dtype(a), dtype, self.lane(a, lane)),
             _ => unreachable!("{op:?} is not printable"),
         }
+    }
+
+    /// Whether every lane of `value` is this `F32`.
+    fn is_float(&self, value: ValueId, number: f64) -> bool {
+        match self.definition(value) {
+            Some(&Op::Const(scalar)) => scalar == Scalar::float(DType::F32, number),
+            Some(&Op::Splat(scalar)) => self.is_float(scalar, number),
+            _ => false,
+        }
+    }
+
+    /// What `op` clamps to between 0 and 1 by two selections, with NaN as 0, if it does. Said so, that
+    /// costs nothing after a multiply-add.
+    fn saturated(&self, op: &Op) -> Option<ValueId> {
+        let Op::Select { condition: is_small, then: positive, otherwise: one } = *op else {
+            return None;
+        };
+        let Op::Select { condition: is_positive, then: value, otherwise: zero } =
+            *self.definition(positive)?
+        else {
+            return None;
+        };
+        let is_less = |test, a, b| self.definition(test) == Some(&Op::Binary(BinaryOp::Lt, a, b));
+        let clamps = is_less(is_positive, zero, value) && is_less(is_small, positive, one);
+        (clamps && self.is_float(zero, 0.0) && self.is_float(one, 1.0)).then_some(value)
     }
 
     /// `masked | fill` as one instruction, if that replaces some of a word's bits by constants. The

@@ -47,6 +47,7 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
 fn fma_splits(target: &Target) -> Vec<Split> {
     let teams = [
         [16, 16, 1],
+        [8, 16, 1],
         [16, 8, 1],
         [8, 8, 1],
         [8, 8, 4],
@@ -152,6 +153,12 @@ pub(super) fn live_registers(contraction: &Contraction, layout: Layout, problem:
     FIXED + sums + fetched * FETCHED_VECTOR * if decodes { 2 } else { 1 } + operands
 }
 
+/// What a vector from local memory takes, over the multiply-adds of one pair of vectors.
+const FMA_LOAD: f64 = 2.3;
+/// What loading adds with more sums than these, which leave no registers to load a step ahead.
+const CROWDED_FEEDING: f64 = 0.35;
+const ROOMY_FMA_SUMS: f64 = 32.0;
+
 /// What a work-item's inner loop is like.
 struct InnerLoop {
     /// Multiply-adds of a core in a cycle.
@@ -174,6 +181,9 @@ impl InnerLoop {
         let totals = if slices > layout.longest_chain() as f64 { sums } else { 0.0 };
         let steps = f64::from(layout.tiling.depth / layout.tile.depth);
         let products = f64::from(atom.products());
+        // A warp that spans fewer rows reads the left operand mostly by broadcast.
+        let left_share = if layout.tiling.split.teams.columns >= 16 { 0.5 } else { 1.0 };
+        let crowding = if sums > ROOMY_FMA_SUMS { CROWDED_FEEDING } else { 0.0 };
         let sustained = |rate: u32, split_efficiency: f64| match atom.is_hi_lo() {
             true => f64::from(rate) / products * split_efficiency,
             false => f64::from(rate),
@@ -196,8 +206,8 @@ impl InnerLoop {
             },
             None => Self {
                 rate: machine.fma_rate,
-                registers: 40.0 + sums * 1.5 + totals,
-                feeding: 2.3 / down + 2.3 / across,
+                registers: 40.0 + sums * 2.0 + totals,
+                feeding: FMA_LOAD / down + FMA_LOAD * left_share / across + crowding,
                 code: steps * atoms / 2.0,
             },
         }

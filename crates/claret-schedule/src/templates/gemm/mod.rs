@@ -29,7 +29,7 @@ use claret_kernel::{Index, Target};
 
 use self::block::{Block, Grid};
 use self::epilogue::Epilogues;
-use self::specialized::Feed;
+use self::specialized::Feeds;
 use self::tiling::{Instruction, Layout, Problem, Tiling};
 use super::template::{Cost, Template, overloads, spill_factor};
 use crate::emit::{Emitter, Summation};
@@ -41,7 +41,7 @@ pub(super) struct Gemm<'a> {
     task: &'a Task,
     contraction: &'a Contraction,
     target: &'a Target,
-    feeds: OnceCell<Option<[Feed; 2]>>,
+    feeds: OnceCell<Option<Feeds>>,
 }
 
 impl Gemm<'_> {
@@ -50,7 +50,7 @@ impl Gemm<'_> {
     }
 
     /// How a specialised kernel would feed its operands, which is much the same with any `tiling`.
-    fn feeds(&self, tiling: Tiling) -> Option<[Feed; 2]> {
+    fn feeds(&self, tiling: Tiling) -> Option<Feeds> {
         let find =
             || specialized::feeds(self.task, self.contraction, self.target, self.layout(tiling));
         *self.feeds.get_or_init(find)

@@ -103,20 +103,26 @@ pub(super) enum Feed {
     AsyncCopies,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Feeds {
+    pub left: Feed,
+    pub right: Feed,
+}
+
 /// How each operand of `contraction` would be fed to tiles of this `layout`, if both can be.
 pub(super) fn feeds(
     task: &Task,
     contraction: &Contraction,
     target: &Target,
     layout: Layout,
-) -> Option<[Feed; 2]> {
+) -> Option<Feeds> {
     let k = Builder::new("", [layout.threads(), 1, 1]);
     let e = &Emitter::new(&k, task, target, layout.threads(), DType::I32, Summation::Sequential);
     let feeds = Part::any(e, &TileLoop::new(e, contraction, layout), |part| match part.view(e) {
         Some(_) => Some(Feed::TensorCopy),
         None => part.window.is_copied(e, &part.tile).then_some(Feed::AsyncCopies),
     });
-    Some([feeds[0]?, feeds[1]?])
+    Some(Feeds { left: feeds[0]?, right: feeds[1]? })
 }
 
 /// What all the tiles share.

@@ -5,7 +5,7 @@ use claret_kernel::ir::{Pipeline, WarpGroupMma};
 use itertools::iproduct;
 
 use super::register_epilogue;
-use super::specialized::Feed;
+use super::specialized::{Feed, Feeds};
 use super::tiling::{Instruction, Layout, Problem, Tiling};
 use crate::matrix::accumulators::Split;
 use crate::task::atom::{Atom, Form};
@@ -17,7 +17,7 @@ const MOST_SUMS_TOGETHER: u32 = 128;
 const LEAST_STAGES: u32 = 3;
 const MOST_STAGES: u32 = 8;
 /// With fewer multiply-adds and fewer results for each core, a persistent kernel is quicker.
-const LEAST_MULTIPLY_ADDS: u64 = 8 << 20;
+const LEAST_MULTIPLY_ADDS: u64 = 15 << 20;
 const LEAST_RESULTS: u64 = 30 << 10;
 
 /// The configs that fit, if [their operands can be fed](super::specialized::feeds).
@@ -37,7 +37,9 @@ pub(super) fn configs(
         && contraction.unit_records().is_none()
         && contraction.route.is_none()
         && (results >= LEAST_RESULTS || results.saturating_mul(problem.k) >= LEAST_MULTIPLY_ADDS);
-    if !applies {
+    // With one slice and a residual it is all epilogue, which wants the many warps of other configs.
+    let is_one_slice = problem.k <= WarpGroupMma::row_length(unit).into();
+    if !applies || (is_one_slice && has_residual(contraction)) {
         return Vec::new();
     }
 
@@ -66,6 +68,10 @@ pub(super) fn configs(
     all.map(tiling).filter(fits).collect()
 }
 
+fn has_residual(contraction: &Contraction) -> bool {
+    !register_epilogue::row_loads(contraction, 0).is_empty()
+}
+
 fn sum_registers(layout: Layout) -> u32 {
     layout.tiling.split.atoms.count() * layout.atom.sums()
 }
@@ -76,20 +82,27 @@ const SUSTAINED_SHARE: f64 = 0.61;
 const STAGED_BYTES_PER_CYCLE: f64 = 34.0;
 /// What a slice takes longer, if all of it is moved by async copies.
 const ASYNC_SLOWDOWN: f64 = 0.2;
+/// How many times longer a slice takes with so few columns, which read the left operand too often.
+const NARROW_SLOWDOWN: f64 = 1.12;
+const NARROW_COLUMNS: u32 = 64;
+/// Finding a tile, and waiting for its epilogue's first loads.
+const TILE_START: f64 = 300.0;
 /// Storing one sum, when all the consumers do.
 const STORE_PER_SUM: f64 = 0.16;
 /// How many times longer half of them take.
 const LONE_TEAM_SLOWDOWN: f64 = 1.5;
 /// How many times longer it takes to store so many sums for each work-item, if too few registers are
-/// then left to load a residual early.
+/// then left to load a residual early. With more, too few are left to convert integers.
 const CROWDED_SLOWDOWN: f64 = 2.0;
 const CROWDED_SUMS: u32 = 128;
+/// A launch of its own, where another config might have been part of a persistent kernel.
+const OWN_LAUNCH: f64 = 4000.0;
 
 /// An estimate of a launch's time in cycles, given how its left and right operands are fed.
 pub(super) fn cycles(
     contraction: &Contraction,
     layout: Layout,
-    feeds: [Feed; 2],
+    feeds: Feeds,
     target: &Target,
     problem: Problem,
 ) -> f64 {
@@ -99,14 +112,18 @@ pub(super) fn cycles(
     let rate = f64::from(unit.warp_group_rate.unwrap_or(unit.rate)) * SUSTAINED_SHARE;
     let multiplying = rows * columns * f64::from(layout.tiling.depth) / rate;
     let loading = f64::from(layout.slice_bytes()) / STAGED_BYTES_PER_CYCLE;
-    let lines = feeds.into_iter().zip([rows, columns]);
-    let async_lines: f64 = lines.filter(|it| it.0 == Feed::AsyncCopies).map(|it| it.1).sum();
+    let if_async = |feed, lines| if feed == Feed::AsyncCopies { lines } else { 0.0 };
+    let async_lines = if_async(feeds.left, rows) + if_async(feeds.right, columns);
     let slice = multiplying.max(loading) * (1.0 + ASYNC_SLOWDOWN * async_lines / (rows + columns));
 
+    let slice = if layout.tile.columns <= NARROW_COLUMNS { slice * NARROW_SLOWDOWN } else { slice };
+
     let summing = problem.k.div_ceil(layout.tiling.depth.into()) as f64 * slice;
-    let is_crowded = sum_registers(layout) >= CROWDED_SUMS
-        && !register_epilogue::row_loads(contraction, 0).is_empty();
-    let storing = rows * columns * STORE_PER_SUM * if is_crowded { CROWDED_SLOWDOWN } else { 1.0 };
+    let sums = sum_registers(layout);
+    let is_crowded = (sums >= CROWDED_SUMS && has_residual(contraction))
+        || (sums > CROWDED_SUMS && unit.sum_type.is_int());
+    let per_sum = if is_crowded { STORE_PER_SUM * CROWDED_SLOWDOWN } else { STORE_PER_SUM };
+    let storing = TILE_START + rows * columns * per_sum;
     let tiles = problem.tiles(layout.output).div_ceil(target.compute_units.into()) as f64;
     let all_tiles = if layout.threads() == Pipeline::CONSUMERS {
         tiles * (summing + storing)
@@ -115,5 +132,6 @@ pub(super) fn cycles(
         let whole = summing + storing * LONE_TEAM_SLOWDOWN;
         whole + (tiles - 1.0) * summing.max(whole / 2.0).max(storing)
     };
-    target.machine.group_start + all_tiles
+    let own_launch = if tiles > 1.0 { 0.0 } else { OWN_LAUNCH };
+    target.machine.group_start + own_launch + all_tiles
 }

@@ -176,11 +176,16 @@ impl<'a> Template<'a> for Gemv<'a> {
             (None, Encoding::Records(_)) => MOST_DECODED_WEIGHTS,
             _ => MOST_STEP_WEIGHTS,
         };
+        // Longer steps of quantised weights only delay the first products.
+        let lengths: &[u32] = match self.source.encoding {
+            Encoding::Records(_) => &[4, 2, 1],
+            Encoding::Rows(_) => &[8, 4, 2, 1],
+        };
         let fits_registers = |records: u32| {
             records * self.source.bytes() / lanes <= MOST_STEP_BYTES
                 && records * self.source.layout.elements() * uses <= most_weights
         };
-        let records = [8, 4, 2, 1].into_iter().filter(|&it| it == 1 || fits_registers(it));
+        let records = lengths.iter().copied().filter(|&it| it == 1 || fits_registers(it));
         let all_strips =
             volume(&self.contraction.axes.n).div_ceil(self.source.columns()).offset() as u64;
         let all_strips = all_strips * u64::from(problem.products);
