@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::halves::{Halves, half_activations, stored_type};
 use super::jobs::{Job, Scratch, When};
-use super::records::CodeLayout;
+use super::records::{CodeLayout, numbers_fit};
 use super::routing;
 use super::siblings::Storage;
 use super::weights::Weight;
@@ -127,7 +127,8 @@ pub(super) fn bind(
         operands: Vec::new(),
         first_gather: None,
     };
-    let packed = jobs.iter().filter_map(|job| binder.packed(job));
+    let of_values = jobs.iter().filter(|job| job.storage == Some(Storage::Values));
+    let packed = of_values.filter_map(|job| binder.packed(job));
     let by_table = |weight: Weight| Some((weight.table(&fused.graph)?, weight));
     binder.packed_tables = packed.filter_map(by_table).collect();
     for job in jobs {
@@ -254,8 +255,8 @@ impl Binder<'_> {
         if job.is_rounded || rounds_operands { Accuracy::Half } else { Accuracy::Single }
     }
 
-    /// The layout of the weights of a job of products, which have these `blocks`.
-    fn code_layout(&self, job: &Job, blocks: Blocks) -> CodeLayout {
+    /// The layout of the weights of a job of products, which have these `axes` and `blocks`.
+    fn code_layout(&self, job: &Job, axes: &Axes, blocks: Blocks) -> CodeLayout {
         if self.target.panel.is_some() {
             let stays_half = blocks.scale_type == DType::F16 && self.target.half_panels;
             let scale_type = if stays_half { DType::F16 } else { DType::F32 };
@@ -265,7 +266,15 @@ impl Binder<'_> {
         // A unit takes each weight rounded to its own type.
         let may_round = self.accuracy(job, a, &rights) == Accuracy::Half;
         let unit = self.atom(job, a, &rights).unit().filter(|_| may_round);
-        CodeLayout::Records(Records::new(blocks, unit))
+        let records = Records::new(blocks, unit);
+        // Its scales are rounded too. If that would spoil them, weights are decoded as `F32`s.
+        let scale_type = records.blocks.scale_type;
+        let fits = |b: &&Expr| numbers_fit(&self.fused.graph, b, axes, blocks, scale_type);
+        CodeLayout::Records(if rights.iter().all(fits) {
+            records
+        } else {
+            Records::new(blocks, None)
+        })
     }
 
     /// The right operands of a job of products as one weight, if they can be packed.
@@ -274,7 +283,7 @@ impl Binder<'_> {
         let axes = &routing::weight_axes(axes, job.route.as_ref());
         let siblings = rights.iter().copied().cloned().collect();
         if let Storage::Codes(blocks) = job.storage? {
-            let layout = self.code_layout(job, blocks);
+            let layout = self.code_layout(job, axes, blocks);
             return Some(Weight::Quantized { siblings, axes: axes.clone(), layout });
         }
         let dtype = match stored_type(rights.iter().copied()) {

@@ -4,11 +4,15 @@ use claret_graph::fuse::volume;
 use claret_graph::{Axes, ByteRows, Expr, Graph, RowReader};
 use claret_kernel::ir::{BitPlace, Blocks};
 use claret_kernel::{DType, Index, Scalar};
+use half::{bf16, f16};
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
 use super::blocks;
-use crate::task::records::{Field, Records, VECTOR_WORDS, known};
+use crate::task::records::{Field, Records, VECTOR_WORDS, fraction_bits, known};
+
+/// The fewest columns whose scales are worth a thread's while to check.
+const COLUMNS_TOGETHER: usize = 256;
 
 /// The layout of a quantised operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -172,6 +176,41 @@ pub(super) fn reader(graph: &Graph, part: &Expr, axes: &Axes, step: u32) -> RowR
     RowReader::new(graph, part, &columns, &axes.k, step as usize).expect("its parts can be read")
 }
 
+/// Whether the scales and biases of the right operand `b`, which has these `blocks`, can be stored as
+/// `half`s. None may overflow. Nor may a scale lose more than a normal number does, as a subnormal
+/// one can, since each code multiplies its error.
+pub(super) fn numbers_fit(
+    graph: &Graph,
+    b: &Expr,
+    axes: &Axes,
+    blocks: Blocks,
+    half: DType,
+) -> bool {
+    if blocks.scale_type == half {
+        return true;
+    }
+    let rounded = |value: f32| match half {
+        DType::F16 => f16::from_f32(value).to_f32(),
+        _ => bf16::from_f32(value).to_f32(),
+    };
+    let roundoff = 0.5_f32.powi(fraction_bits(half) as i32 + 1);
+    let fits = |number: usize, value: f32| match number {
+        0 => (rounded(value) - value).abs() <= value.abs() * roundoff,
+        _ => rounded(value).is_finite(),
+    };
+    let columns = (volume(&axes.g) * volume(&axes.n)).offset() as usize;
+    let stored = blocks::stored(blocks, b.as_quantized().expect("it has blocks"));
+    stored.numbers.iter().enumerate().all(|(number, part)| {
+        let values = reader(graph, part, axes, blocks.length);
+        values.fetch();
+        let column_fits = |scratch: &mut Vec<Vec<u32>>, column: usize| {
+            values.read(column, scratch).iter().all(|&bits| fits(number, f32::from_bits(bits)))
+        };
+        let all = (0..columns).into_par_iter().with_min_len(COLUMNS_TOGETHER);
+        all.map_init(|| values.scratch(), column_fits).all(|fits| fits)
+    })
+}
+
 /// Fills `bytes`, which are zero, with the right operand `b`.
 pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, bytes: &mut [u8]) {
     let blocks = layout.blocks();
@@ -181,7 +220,7 @@ pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, byt
         stored.numbers.iter().map(|part| reader(graph, part, axes, blocks.length)).collect_vec();
     let as_scale_type = |bits: u32| match blocks.scale_type {
         DType::F32 => bits,
-        DType::F16 => half::f16::from_f32(f32::from_bits(bits)).to_bits().into(),
+        DType::F16 => f16::from_f32(f32::from_bits(bits)).to_bits().into(),
         other => Scalar::from_bits(DType::F32, bits.into()).cast(other).bits() as u32,
     };
 

@@ -19,6 +19,9 @@ pub(crate) const PLAIN_LANES: u32 = 16;
 
 /// The fewest terms in a record.
 const LEAST_DEPTH: u32 = 64;
+/// A GEMM stages whole records for a matrix unit. So from this many terms, half a word of scales is
+/// padded, and the record is not doubled to fill it.
+const PADDED_DEPTH: u32 = 128;
 
 /// The layout of a quantised operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +78,8 @@ impl Records {
             unit,
             depth: LEAST_DEPTH.max(blocks.length),
         };
-        while records.vectors() == 0 || records.number_words() == 0 {
+        let may_pad = |depth: u32| unit.is_some() && depth >= PADDED_DEPTH;
+        while records.vectors() == 0 || (records.number_bits() < 32 && !may_pad(records.depth)) {
             records.depth *= 2;
         }
         records
@@ -112,11 +116,16 @@ impl Records {
         own_columns(&self.layout())
     }
 
-    /// The words of scales and biases that each work-item reads.
-    pub fn number_words(self) -> u32 {
+    /// The bits of scales and biases that each work-item reads.
+    fn number_bits(self) -> u32 {
         let per_column = self.blocks.numbers() * self.depth / self.blocks.length;
         let count = per_column * self.own_columns().len() as u32;
-        count * self.blocks.scale_type.bits() / 32
+        count * self.blocks.scale_type.bits()
+    }
+
+    /// The words that hold those.
+    pub fn number_words(self) -> u32 {
+        self.number_bits().div_ceil(32)
     }
 
     fn code_words(self) -> u32 {

@@ -1,14 +1,15 @@
 //! Products with quantised and 16-bit weights, of few rows as in decoding and of many.
 
-use claret::Precision;
+use claret::{Precision, Profile};
 use claret_graph::{Array, Expr, Format, Graph, Quantized, Tensor, ops};
 use claret_kernel::DType::{self, BF16, F16, F32, U8};
-use claret_kernel::{BinaryOp, DeviceClass, Scalar, Target, UnaryOp};
+use claret_kernel::ir::Blocks;
+use claret_kernel::{BinaryOp, DeviceClass, MatrixUnit, Scalar, Target, UnaryOp};
 use claret_schedule::Program;
 use itertools::{Itertools, iproduct};
 
 use crate::closeness::assert_close;
-use crate::harness::{VENUES, Venue, check_at, run, shape, sized};
+use crate::harness::{VENUES, Venue, check_at, constant, run, shape, sized};
 use crate::nd::Nd;
 
 /// What each block has beside its scale.
@@ -103,6 +104,19 @@ impl Layer {
             (code_values.at(&[i[1], i[0]]) - zero) * scale_values.at(&at) + offset
         });
         (weights, values)
+    }
+
+    /// Signed bytes with a scale for each column, as DequantizeLinear has them.
+    fn bytes(&mut self, scales: &[f64]) -> (Tensor, Nd) {
+        let extents = [self.depth, scales.len()];
+        let (codes, code_values) = self.constant(DType::I8, &extents, |x| (x * 127.0).round());
+        let scales = rounded(&Nd { shape: vec![scales.len()], data: scales.to_vec() }, F32);
+        let stored = constant(&mut self.graph, &scales);
+        let weights = self.graph.map(shape(&extents.map(|it| it as i64)), |graph, i| {
+            let scale = graph.load(stored, [&i[1]]);
+            Quantized::linear(&graph.load(codes, [&i[0], &i[1]]), scale.literal(0.0), scale)
+        });
+        (weights, Nd::from_fn(&extents, |i| code_values.at(i) * scales.data[i[1]]))
     }
 
     fn linear(&mut self, x: Tensor, kind: Kind, columns: usize) -> (Tensor, Nd) {
@@ -227,6 +241,114 @@ fn every_width_block_and_bias() {
     for &(bits, block, bias, dtype) in sized(&kinds[..], &kinds[..2]) {
         let layer = check_linear(dtype, Kind::Codes { bits, block, bias }, [300, 19], &[1, 20], 1);
         assert_eq!(layer.templates(1), ["Gemv"], "{bits} bits in blocks of {block}");
+    }
+}
+
+/// The least local memory with which a device keeps its matrix units, in bytes.
+const LEAST_UNIT_LOCAL_BYTES: u64 = 16 << 10;
+
+fn emulated(target: Target) -> Venue {
+    let device = VENUES[0].device.clone();
+    Venue { name: target.name.clone(), device, target, precision: Precision::F16 }
+}
+
+fn profile(name: &str) -> Target {
+    Profile::find(name).unwrap().target()
+}
+
+/// A norm and a gate leave the fewest configs: one row must be streamed, and a tile has two results.
+#[test]
+fn every_format_has_a_config_on_every_profile() {
+    let gated = |(bits, block, bias)| {
+        let kind = Kind::Codes { bits, block: block as usize, bias };
+        let mut layer = Layer::new(F16, 512);
+        let (x, _) = layer.normalized();
+        let products = [(); 2].map(|()| layer.linear(x, kind, 32).0);
+        let y = ops::zip(&mut layer.graph, products, |[gate, up]| gate * up).unwrap();
+        layer.graph.output(y);
+        (kind, layer.graph)
+    };
+    let formats = iproduct!([2, 4, 8], Blocks::LENGTHS, [Bias::None, Bias::ZeroPoint]);
+    let graphs = formats.map(gated).collect_vec();
+
+    let has_unit = |target: &Target| target.matrix_units.iter().any(|unit| unit.a_type == F16);
+    let mut targets = Profile::built_in().iter().map(Profile::target).collect_vec();
+    let with_units = targets.iter().filter(|it| has_unit(it) && !it.async_copy);
+    let cramped = with_units.unique_by(|it| &it.matrix_units).cloned().collect_vec();
+    targets.extend(
+        cramped.into_iter().map(|it| it.with(|it| it.local_memory = LEAST_UNIT_LOCAL_BYTES)),
+    );
+    for (target, (kind, graph)) in iproduct!(sized(&targets[..], &[]), &graphs) {
+        let context = format!("{kind:?} on {} with {} bytes", target.name, target.local_memory);
+        let program = Program::new(graph.clone(), target, Precision::F16).unwrap();
+        let plan = |rows| program.plan(&[rows]).unwrap_or_else(|it| panic!("{context}: {it}"));
+        plan(1);
+        let uses_unit = plan(17).steps.iter().any(|step| !step.kernel.matrix_units().is_empty());
+        let reads_once = |unit: &MatrixUnit| unit.a_type == F16 && !unit.repeats_a();
+        assert!(uses_unit || !target.matrix_units.iter().any(reads_once), "{context}");
+    }
+}
+
+#[test]
+fn padded_scales_deep_records_and_a_single_stage() {
+    let cramped = profile("amd-gfx1201-rocm").with(|it| it.local_memory = LEAST_UNIT_LOCAL_BYTES);
+    let cases = [
+        (profile("intel-arc-b580"), 4, 128),
+        (profile("amd-gfx942-rocm"), 2, 64),
+        (cramped, 8, 128),
+    ];
+    for (target, bits, block) in sized(cases.to_vec(), Vec::new()) {
+        let mut layer = Layer::new(F16, 640);
+        let (y, weights) = layer.linear(layer.x, Kind::Codes { bits, block, bias: Bias::None }, 40);
+        layer.graph.output(y);
+        let example = |rows| {
+            let x = rounded(&Nd::random(&[rows, 640], 99), F16);
+            (vec![x.clone()], vec![x.matmul(&weights)])
+        };
+        let venue = emulated(target);
+        check_at(&venue, 0, &layer.graph, &[1, 17].map(example));
+        assert!(venue.uses_a_unit(&layer.graph, &[17]), "{}", venue.name);
+    }
+}
+
+#[test]
+fn scales_that_a_half_cannot_hold_cost_no_more_than_rounding_each_weight() {
+    const DEPTH: usize = 256;
+    const COLUMNS: usize = 32;
+    const ORDINARY: f64 = 0.01;
+    /// Weights with this scale overflow a half too, so only a product that rounds none is right.
+    const HUGE: f64 = 1e5;
+
+    let venue = emulated(Target::tensor_core_gpu());
+    for scale in sized(vec![2e-8, 4e-7, 1e-5, ORDINARY, 500.0, HUGE], Vec::new()) {
+        let mut scales = [ORDINARY; COLUMNS];
+        scales[COLUMNS - 1] = scale;
+        let mut layer = Layer::new(F32, DEPTH);
+        let (weights, values) = layer.bytes(&scales);
+        let y = ops::matmul(&mut layer.graph, layer.x, weights).unwrap();
+        layer.graph.output(y);
+        let is_normal = (ORDINARY..HUGE).contains(&scale);
+        assert_eq!(venue.uses_a_unit(&layer.graph, &[1]), is_normal, "scale {scale}");
+
+        let session = venue.session(&layer.graph, 0);
+        for rows in if scale == HUGE { vec![4] } else { vec![4, 20] } {
+            let x = rounded(&Nd::random(&[rows, DEPTH], 99), F16);
+            let last_column = |y: &Nd| Nd::from_fn(&[rows], |i| y.at(&[i[0], COLUMNS - 1]));
+            let exact = last_column(&x.matmul(&values));
+            let norm = |y: &Nd| y.data.iter().map(|it| it * it).sum::<f64>().sqrt();
+            let error = |y: &Nd| {
+                norm(&Nd::from_fn(&[rows], |i| y.at(&[i[0], COLUMNS - 1]) - exact.at(i)))
+                    / norm(&exact)
+            };
+            let of_weights = if is_normal || scale == HUGE {
+                0.0
+            } else {
+                error(&x.matmul(&rounded(&values, F16)))
+            };
+            let got = error(&run(&session, std::slice::from_ref(&x)).unwrap()[0]);
+            let allowed = of_weights + 0.5_f64.powi(10);
+            assert!(got <= allowed, "scale {scale}, {rows} rows: {got} is over {allowed}");
+        }
     }
 }
 

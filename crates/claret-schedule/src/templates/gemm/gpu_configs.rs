@@ -17,10 +17,8 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
     let atom = contraction.atom;
     let depth = contraction.unit_records().map_or(1, |records| records.depth);
     let problem = Problem { k: problem.k.next_multiple_of(depth.into()), ..problem };
-    let mut options = match atom.unit() {
-        None => sliced(atom, fma_splits(target), Instruction::Atom, target, problem),
-        Some(_) => sliced(atom, unit_splits(atom, target), Instruction::Atom, target, problem),
-    };
+    let splits = if atom.unit().is_some() { unit_splits(atom, target) } else { fma_splits(target) };
+    let mut options = sliced(atom, splits, Instruction::Atom, depth, target, problem);
     if let Some(unit) = atom.unit() {
         if target.warp_group_mma && unit.warp_group_rate.is_some() {
             options.extend(warp_group_tilings(atom, unit, depth, problem));
@@ -30,6 +28,7 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
                 Atom::Fma,
                 fma_splits(target),
                 Instruction::Fma,
+                depth,
                 target,
                 problem,
             ));
@@ -41,6 +40,12 @@ pub(super) fn configs(contraction: &Contraction, target: &Target, problem: Probl
             && layout.threads() <= max_threads(target)
             && u64::from(layout.local_bytes()) <= target.local_memory
     };
+    if !options.iter().any(fits) {
+        // Local memory that is too small for a pipeline of records may still hold one slice.
+        for tiling in &mut options {
+            tiling.stages = 1;
+        }
+    }
     options.into_iter().unique().filter(fits).collect()
 }
 
@@ -90,11 +95,13 @@ fn stages_for(problem: Problem, depth: u32, most: u32) -> u32 {
     problem.k.div_ceil(depth.into()).min(most.into()) as u32
 }
 
-/// Each of `splits`, with each depth of slices and of the pipeline that is worth trying.
+/// Each of `splits`, with each depth of slices and of the pipeline that is worth trying. One of
+/// those depths holds a record of `record_depth` terms, however deep that is.
 fn sliced(
     atom: Atom,
     splits: Vec<Split>,
     instruction: Instruction,
+    record_depth: u32,
     target: &Target,
     problem: Problem,
 ) -> Vec<Tiling> {
@@ -112,7 +119,8 @@ fn sliced(
     };
     // Plain multiply-adds have short steps, and spend less at barriers with eight if registers allow.
     let has_room = atom == Atom::Fma && !target.async_copy && target.item_registers.is_none();
-    let steps = [1, 2, 4].into_iter().chain(has_room.then_some(8));
+    let record_steps = record_depth.div_ceil(atom.shape().depth);
+    let steps = [1, 2, 4].into_iter().chain(has_room.then_some(8)).chain([record_steps]).unique();
     iproduct!(splits, steps, stages).filter_map(tiling).collect()
 }
 
