@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from bench.common.files import replacing
 from bench.decoders import llama
-from bench.decoders.graph import Graph
+from bench.decoders.graph import MICROSOFT, Graph
 from bench.decoders.shapes import SHAPES, Decoder, Shape
 from bench.models import cache as model_cache
 from bench.models.cases import Case, applies
@@ -78,11 +78,10 @@ def decoders(cache: Path) -> list[Subject]:
 
 
 def sampler(cache: Path) -> list[Subject]:
-    """One layer of each main kind, which needs no framework to make."""
+    """One layer of each main kind, which needs no framework and so is made anew each time."""
     file = cache / "sampler" / "model.onnx"
-    if not file.exists():
-        with replacing(file) as path, file.with_suffix(".data").open("wb") as data:
-            onnx.save(_sampler(Graph(data)), path)
+    with replacing(file) as path, file.with_suffix(".data").open("wb") as data:
+        onnx.save(_sampler(Graph(data)), path)
     return [
         Subject("Sampler, f16", [str(file), "--precision", "f16"], {"f16", "attention", "int8"})
     ]
@@ -99,13 +98,32 @@ def _sampler(graph: Graph) -> onnx.ModelProto:
     def floats(*shape: int) -> str:
         return graph.constant(random.standard_normal(shape, np.float32))
 
+    def four_bit_product(rows: int, terms: int, columns: int, block_size: int) -> str:
+        blocks = terms // block_size
+        pairs = random.integers(0, 256, (columns, blocks, block_size // 2), np.uint8)
+        operands = (given(rows, terms), graph.constant(pairs), floats(columns, blocks))
+        sizes = {"K": terms, "N": columns, "bits": 4, "block_size": block_size}
+        return graph.apply("MatMulNBits", *operands, domain=MICROSOFT, **sizes)
+
+    def causal_attention(length: int, heads: int, head_size: int) -> str:
+        operands = [given(1, length, heads * head_size) for _ in range(3)]
+        return graph.apply(
+            "MultiHeadAttention", *operands, domain=MICROSOFT, num_heads=heads, unidirectional=1
+        )
+
     codes = graph.constant(random.integers(-128, 128, (768, 768), np.int8))
     scores = graph.apply("MatMul", given(12, 128, 64), given(12, 64, 128))
+    grouped = {"group": 4, "strides": [2, 2], "pads": [3] * 4}
     outputs = [
         graph.apply("Conv", given(8, 128, 28, 28), floats(128, 128, 3, 3), pads=[1] * 4),
         graph.apply("MatMul", given(1, 2048), floats(2048, 1000)),
         graph.apply("MatMul", graph.apply("Softmax", scores), given(12, 128, 64)),
         graph.apply("MatMulInteger", given(512, 768, element=TensorProto.UINT8), codes),
+        # These crowd the registers: by long blocks, by wide heads, and by pixels read one by one.
+        four_bit_product(rows=8, terms=2304, columns=2000, block_size=128),
+        causal_attention(length=300, heads=8, head_size=72),
+        causal_attention(length=300, heads=8, head_size=128),
+        graph.apply("Conv", given(2, 72, 151, 133), floats(200, 18, 7, 7), **grouped),
     ]
     graph.proto.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     return graph.model()

@@ -142,10 +142,18 @@ impl<'k> Emitter<'k> {
         self.k.for_range(0, self.index(&count), 1, |counter| body(self.counter(counter, &count)));
     }
 
-    /// As [`Self::repeat`]. Where registers are few, the count is an argument, so that no compiler can
-    /// unroll the loop and hoist its loads. Mesa's ignore the pragma against that.
+    /// [`Self::repeat_opaque`] where registers are few, and [`Self::repeat`] elsewhere.
     pub fn repeat_rolled(&self, count: u32, body: impl FnOnce(Index)) {
-        if count == 1 || !self.target.has_few_registers() {
+        match self.target.has_few_registers() {
+            true => self.repeat_opaque(count, body),
+            false => self.repeat(count, body),
+        }
+    }
+
+    /// As [`Self::repeat`], but the count is an argument, so that no compiler can unroll the loop and
+    /// hoist its loads. Mesa's ignore the pragma against that.
+    pub fn repeat_opaque(&self, count: u32, body: impl FnOnce(Index)) {
+        if count == 1 {
             return self.repeat(count, body);
         }
         let end = self.param(Param::Size(self.index_type, count.into()));

@@ -157,6 +157,11 @@ impl<'a> Window<'a> {
         options.find(suits).unwrap_or(Chunking { lanes: Lanes(1), direction: Direction::Across })
     }
 
+    /// The elements, up to `most`, that a copy reads at once.
+    pub fn read_lanes(&self, e: &Emitter<'_>, most: u32) -> u32 {
+        self.chunking(e, most).lanes.0
+    }
+
     /// The window as a tile of the tensor that it reads, if it is laid out as one of `dtype`.
     pub fn in_place<'k>(&self, e: &Emitter<'k>, dtype: DType) -> Option<Tile<'k>> {
         Some(self.matrix(e, dtype)?.from(&self.rows.origin, &self.columns.origin))
@@ -214,7 +219,7 @@ impl<'a> Window<'a> {
     pub fn copy_in_turn<'k>(&self, e: &Emitter<'k>, tile: &Tile<'k>) {
         let chunking = self.chunking(e, tile.vector_length());
         let total = self.total(chunking);
-        e.repeat_rolled((total as u32).div_ceil(e.threads), |turn| {
+        e.repeat_opaque((total as u32).div_ceil(e.threads), |turn| {
             let chunks = vec![self.chunk(chunking, turn * e.threads + &e.thread)];
             let share = Share { lanes: chunking.lanes, total, chunks };
             self.fetch_unless(e, tile, &share, |_, _| false).write(e);

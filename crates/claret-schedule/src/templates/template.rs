@@ -125,13 +125,18 @@ pub(super) fn max_threads(target: &Target) -> u32 {
     target.max_group_size.min(target.max_group_dims[0])
 }
 
+/// The registers of a work-item in a kernel that uses `unit`, if they are few enough to matter.
+pub(super) fn register_limit(target: &Target, unit: Option<MatrixUnit>) -> Option<u32> {
+    unit.and(target.unit_registers).or(target.item_registers)
+}
+
 /// How many times slower a config is taken to be, if it needs so many `registers`. One that spills
 /// comes after nearly all that do not, and the less it spills the sooner.
 pub(super) fn spill_factor(target: &Target, unit: Option<MatrixUnit>, registers: u32) -> f64 {
     /// The factor for the first register that is spilled, and what each further one adds.
     const FIRST: f64 = 4.0;
     const FURTHER: f64 = 0.5;
-    match unit.and(target.unit_registers).or(target.item_registers) {
+    match register_limit(target, unit) {
         Some(limit) if registers > limit => FIRST + FURTHER * f64::from(registers - limit),
         _ => 1.0,
     }

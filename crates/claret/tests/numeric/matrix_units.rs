@@ -126,6 +126,22 @@ fn attention_runs_on_each_vendors_units() {
 }
 
 #[test]
+fn heads_that_crowd_the_registers() {
+    let cases = [
+        (MatrixUnit::XMX8_F16, 72, true),
+        (MatrixUnit::WMMA11_F16, 192, true),
+        (MatrixUnit::XMX16_F16, 192, false),
+    ];
+    for (unit, head, is_on_unit) in cases {
+        let (_, venue) = vendors(DType::F16).find(|(own, _)| *own == unit).unwrap();
+        let graph = attention::graph(head, head, false);
+        let sizes = [19, 37, head as usize, head as usize];
+        check_at(&venue, 0, &graph, &[attention::example(sizes, &[3], false)]);
+        assert_eq!(venue.uses_a_unit(&graph, &[1, 19, 37]), is_on_unit, "{unit}");
+    }
+}
+
+#[test]
 fn decoding_runs_on_the_units_that_read_each_weight_once() {
     for (unit, venue) in vendors(DType::F16) {
         assert_eq!(weights::check_decoding(&venue), !unit.repeats_a(), "{unit}");

@@ -205,7 +205,7 @@ pub fn check_decoding(venue: &Venue) -> bool {
             let x = rounded(&Nd::random(&[rows, 352], 99), F16);
             (vec![x.clone()], vec![x.matmul(&weights)])
         };
-        check_at(venue, 0, &layer.graph, &[1, 11, 70].map(example));
+        check_at(venue, 0, &layer.graph, &[1, 3, 11, 70].map(example));
         venue.uses_a_unit(&layer.graph, &[1])
     });
     uses_unit

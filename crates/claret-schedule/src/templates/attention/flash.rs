@@ -6,14 +6,18 @@ use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
 use super::block::Block;
-use super::flash_kernel::{Tiles, attend};
+use super::flash_kernel::{Copying, ROOMY_OUTPUTS, Tiles, attend};
 use super::problem::{Problem, head_size, summation};
 use super::weighted::{STRIP_ATOMS, SecondProduct};
 use crate::emit::{Emitter, Summation};
-use crate::task::atom::{Atom, Form};
+use crate::task::atom::{Atom, Form, VECTOR_BYTES};
 use crate::task::sizes::Sizes;
 use crate::task::{AttentionWork, Task, Work};
-use crate::templates::template::{Cost, Template, max_threads, spill_factor};
+use crate::templates::template::{Cost, Template, max_threads, register_limit, spill_factor};
+
+/// The most outputs of a work-item, where registers are limited. With more, every config would spill,
+/// so such heads take plain multiply-adds.
+const MOST_OUTPUTS: u32 = 128;
 
 /// The blocks that attention is computed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,23 +55,57 @@ impl Flash<'_> {
         }
     }
 
+    /// The vectors that a work-item copies of a block's keys or values, which have so many `features`.
+    fn own_vectors(&self, config: Config, features: u32) -> u32 {
+        (config.keys * self.row_vectors(features)).div_ceil(self.threads(config))
+    }
+
+    fn row_vectors(&self, features: u32) -> u32 {
+        (features * self.work.atom.operand_bytes()).div_ceil(VECTOR_BYTES)
+    }
+
+    fn copying(&self, config: Config) -> Copying {
+        let is_wide = self.tiles(config).outputs() > ROOMY_OUTPUTS;
+        let is_exceeded = |limit: u32| self.live_registers(config, Copying::AtOnce) > limit;
+        match is_wide && self.register_limit().is_some_and(is_exceeded) {
+            true => Copying::InTurn,
+            false => Copying::AtOnce,
+        }
+    }
+
+    fn register_limit(&self) -> Option<u32> {
+        register_limit(self.target, Some(self.unit))
+    }
+
     /// An estimate of the most registers that a work-item needs at once, with no async copies.
-    fn live_registers(&self, config: Config) -> u32 {
+    fn live_registers(&self, config: Config, copying: Copying) -> u32 {
         /// Positions, counters and the softmax.
         const FIXED: u32 = 24;
+        /// A vector that is on its way to local memory.
+        const VECTOR: u32 = VECTOR_BYTES / 4;
+        /// Its addresses, which are its own unless the group copies whole rows at a time.
+        const ADDRESSES: u32 = 4;
+
         let unit = self.unit;
         let tiles = self.tiles(config);
         let own_keys = config.keys / config.parts;
         let sums = |columns: u32| columns / unit.columns() * unit.c.elements();
         let instructions = own_keys / unit.depth();
         let operands = instructions * (unit.a_registers() + STRIP_ATOMS * unit.b_registers());
-        let staged_bytes =
-            config.keys * (tiles.depth + tiles.width) * self.work.atom.operand_bytes();
-        FIXED
-            + sums(tiles.width)
-            + 2 * sums(own_keys)
-            + operands
-            + staged_bytes / 4 / self.threads(config)
+        // Lanes that hold copies of the operands also have their partners' weights, and regroup a
+        // whole strip of values.
+        let repeated =
+            if unit.repeats_a() { sums(own_keys) + STRIP_ATOMS * unit.b_registers() } else { 0 };
+        let staged = |features: u32| {
+            let has_whole_rows = self.threads(config).is_multiple_of(self.row_vectors(features));
+            self.own_vectors(config, features)
+                * (VECTOR + if has_whole_rows { 0 } else { ADDRESSES })
+        };
+        let staging = match copying {
+            Copying::AtOnce => staged(tiles.depth) + staged(tiles.width),
+            Copying::InTurn => VECTOR + ADDRESSES,
+        };
+        FIXED + tiles.outputs() + 2 * sums(own_keys) + operands + repeated + staging
     }
 
     fn second_product(&self, own_keys: u32) -> Option<SecondProduct> {
@@ -129,6 +167,7 @@ impl<'a> Template<'a> for Flash<'a> {
             matches!(config.queries / self.unit.rows() * config.parts, 4 | 8)
                 && self.threads(config) <= max_threads(self.target)
                 && u64::from(self.tiles(config).local_bytes()) <= self.target.local_memory
+                && (self.register_limit().is_none() || self.tiles(config).outputs() <= MOST_OUTPUTS)
         };
         let most_stages = if self.streams() { 3 } else { 2 };
         let all = iproduct!([1, 2, 4, 8], [1, 2, 4, 8], own_keys, 1..=most_stages);
@@ -148,7 +187,9 @@ impl<'a> Template<'a> for Flash<'a> {
         let features = f64::from(tiles.depth) + width;
         let element_bytes = f64::from(self.work.atom.operand_bytes());
         let is_hi_lo = self.form == Form::HiLo;
-        let spilling = spill_factor(self.target, Some(self.unit), self.live_registers(config));
+        let copying = self.copying(config);
+        let live_registers = self.live_registers(config, copying);
+        let spilling = spill_factor(self.target, Some(self.unit), live_registers);
 
         let registers = (60.0 + own_keys + width * 0.75 + 20.0 * f64::from(is_hi_lo)).min(255.0);
         let by_memory = self.target.local_memory as f64 / f64::from(tiles.local_bytes() + 1024);
@@ -174,7 +215,12 @@ impl<'a> Template<'a> for Flash<'a> {
         }
         let query_bytes = rows * f64::from(tiles.depth) * element_bytes;
         let loading = (query_bytes + blocks * block_bytes) / BYTES_PER_CYCLE;
-        let waits = if config.stages == 1 { blocks } else { 1.2 };
+        let vectors = self.own_vectors(config, tiles.depth) + self.own_vectors(config, tiles.width);
+        let waits = match copying {
+            Copying::InTurn => blocks * f64::from(vectors),
+            Copying::AtOnce if config.stages == 1 => blocks,
+            Copying::AtOnce => 1.2,
+        };
         let group = |resident: f64| {
             let waiting = waits * machine.key_block_wait / resident;
             (instructions * issue(resident) + loading + waiting) * spilling
@@ -203,7 +249,7 @@ impl<'a> Template<'a> for Flash<'a> {
     fn generate(&self, e: &Emitter<'_>, config: Config) -> Index {
         let block = Block::new(e, self.work, config.queries, config.keys);
         let second = self.second_product(config.keys / config.parts).expect("the config fits");
-        attend(&block, self.tiles(config), &second);
+        attend(&block, self.tiles(config), self.copying(config), &second);
         block.groups
     }
 }

@@ -15,9 +15,23 @@ use super::weighted::{STRIP_ATOMS, SecondProduct};
 use crate::emit::{Evaluator, Lanes, Mask, Summation};
 use crate::matrix::accumulators::{Accumulators, Rounded, Split};
 use crate::matrix::tile::Tile;
-use crate::matrix::window::Span;
+use crate::matrix::window::{Span, Window};
 use crate::task::atom::Atom;
 use crate::templates::combine::across_lanes;
+
+/// The most outputs of a work-item that leave it registers to spare.
+pub(super) const ROOMY_OUTPUTS: u32 = 64;
+/// In sub-groups this narrow, a compiler copies all the outputs that are scaled on their way into the unit.
+const COPYING_LANES: u32 = 8;
+
+/// How a work-item copies its share of an operand to local memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Copying {
+    /// It reads all its vectors, and then writes them, so that it waits only once.
+    AtOnce,
+    /// It holds one vector at a time.
+    InTurn,
+}
 
 /// The sizes of a work-group's tiles.
 #[derive(Clone, Copy)]
@@ -44,6 +58,11 @@ impl Tiles {
         let depth = head.key.next_multiple_of(atom.shape().depth);
         let width = head.value.next_multiple_of(STRIP_ATOMS * atom.shape().columns);
         Self { atom, queries, parts, keys, stages, depth, width }
+    }
+
+    /// The weighted values that each work-item sums.
+    pub fn outputs(self) -> u32 {
+        self.width / self.atom.shape().columns * self.atom.sums()
     }
 
     /// Among the staged elements, the queries come first, then the keys, then the values.
@@ -81,6 +100,7 @@ struct Row<'k> {
 struct Kernel<'b, 'k> {
     block: &'b Block<'b, 'k>,
     tiles: Tiles,
+    copying: Copying,
     unit: MatrixUnit,
     second: &'b SecondProduct,
     staged: Buffer<'k>,
@@ -92,10 +112,15 @@ struct Kernel<'b, 'k> {
     outputs: Vec<Vec<RunningSum<'k>>>,
 }
 
-pub(super) fn attend<'b, 'k>(block: &'b Block<'b, 'k>, tiles: Tiles, second: &'b SecondProduct) {
-    let kernel = Kernel::new(block, tiles, second);
+pub(super) fn attend<'b, 'k>(
+    block: &'b Block<'b, 'k>,
+    tiles: Tiles,
+    copying: Copying,
+    second: &'b SecondProduct,
+) {
+    let kernel = Kernel::new(block, tiles, copying, second);
     let e = block.e;
-    block.query_window(0..tiles.depth).fetch_async(e, &kernel.queries()).write(e);
+    kernel.copy(&block.query_window(0..tiles.depth), &kernel.queries());
     if tiles.stages > 1 {
         kernel.fetch(&0.into());
     }
@@ -112,7 +137,12 @@ pub(super) fn attend<'b, 'k>(block: &'b Block<'b, 'k>, tiles: Tiles, second: &'b
 }
 
 impl<'b, 'k> Kernel<'b, 'k> {
-    fn new(block: &'b Block<'b, 'k>, tiles: Tiles, second: &'b SecondProduct) -> Self {
+    fn new(
+        block: &'b Block<'b, 'k>,
+        tiles: Tiles,
+        copying: Copying,
+        second: &'b SecondProduct,
+    ) -> Self {
         let e = block.e;
         let unit = tiles.atom.unit().expect("the atom is a unit");
         let memory = e.k.local(DType::F32, tiles.local_bytes() / 4);
@@ -131,6 +161,7 @@ impl<'b, 'k> Kernel<'b, 'k> {
         Self {
             block,
             tiles,
+            copying,
             unit,
             second,
             staged: e.k.buffer(tiles.atom.operand(), Space::Alias { of: memory.id() }),
@@ -162,12 +193,19 @@ impl<'b, 'k> Kernel<'b, 'k> {
         all.from(self.first_staged_row(turn), 0)
     }
 
+    fn copy(&self, window: &Window<'_>, tile: &Tile<'k>) {
+        let e = self.block.e;
+        match self.copying {
+            Copying::AtOnce => window.fetch_async(e, tile).write(e),
+            Copying::InTurn => window.copy_in_turn(e, tile),
+        }
+    }
+
     fn fetch(&self, turn: &Index) {
         let block = self.block;
-        let e = block.e;
         let span = block.keys(turn);
-        block.key_window(&span, 0..self.tiles.depth).fetch_async(e, &self.keys(turn)).write(e);
-        block.value_window(&span, 0..self.tiles.width).fetch_async(e, &self.values(turn)).write(e);
+        self.copy(&block.key_window(&span, 0..self.tiles.depth), &self.keys(turn));
+        self.copy(&block.value_window(&span, 0..self.tiles.width), &self.values(turn));
     }
 
     /// A turn past the last has an empty batch of copies, so that waits count the same.
@@ -275,7 +313,9 @@ impl<'b, 'k> Kernel<'b, 'k> {
         let left = self.second.left(e, weights);
         // A unit may truncate, so only rounded products are added to the outputs by the unit itself.
         let is_rounded = self.tiles.atom.rounds() || self.tiles.atom.operand().is_half();
-        let is_in_place = is_rounded && e.summation == Summation::Sequential;
+        let would_spill =
+            self.unit.lanes() <= COPYING_LANES && self.tiles.outputs() > ROOMY_OUTPUTS;
+        let is_in_place = is_rounded && e.summation == Summation::Sequential && !would_spill;
         for (strip, outputs) in (0..).zip(self.outputs.chunks(STRIP_ATOMS as usize)) {
             let initial = |(output, &shrink): (&RunningSum<'k>, &Value<'k>)| match is_in_place {
                 true => output.sum.get() * shrink,

@@ -142,23 +142,34 @@ fn warp_group_tilings(
     iproduct!(splits.filter(|it| has_registers(atom, it)), [3, 4, 5, 6]).map(tiling).collect()
 }
 
-/// An estimate of the most registers that a work-item needs at once, with no async copies.
-pub(super) fn live_registers(contraction: &Contraction, layout: Layout, problem: Problem) -> u32 {
+/// An estimate of the most registers that a work-item needs at once, with no async copies. It reads
+/// the left operand `left_lanes` elements at a time.
+pub(super) fn live_registers(
+    contraction: &Contraction,
+    layout: Layout,
+    problem: Problem,
+    left_lanes: u32,
+) -> u32 {
     /// Positions and counters.
     const FIXED: u32 = 16;
     /// A vector that is on its way to local memory, with its addresses.
     const FETCHED_VECTOR: u32 = 8;
+    /// Each further piece of one that is read in several: its value, address and bounds.
+    const FURTHER_PIECE: u32 = 5;
 
     let Split { atoms, .. } = layout.tiling.split;
     let sums = atoms.count() * layout.atom.sums() * if layout.is_blocked(problem) { 2 } else { 1 };
     let fetched = layout.slice_bytes().div_ceil(VECTOR_BYTES * layout.threads());
+    let left_elements = (layout.output.rows * layout.tiling.depth).div_ceil(layout.threads());
+    let left_vectors = left_elements.div_ceil(VECTOR_BYTES / layout.atom.operand_bytes());
+    let pieces = left_elements.div_ceil(left_lanes).saturating_sub(left_vectors) * FURTHER_PIECE;
     let operands = match layout.atom.unit() {
         Some(unit) => 2 * (unit.a_registers() + atoms.across * unit.b_registers()),
         None => layout.atom.shape().depth * (atoms.down.min(atoms.across) + 1),
     };
     // A quantised one also has its scale, and the addresses of that.
     let decodes = matches!(contraction.b, Right::Quantized(..));
-    FIXED + sums + fetched * FETCHED_VECTOR * if decodes { 2 } else { 1 } + operands
+    FIXED + sums + fetched * FETCHED_VECTOR * if decodes { 2 } else { 1 } + pieces + operands
 }
 
 /// What a vector from local memory takes, over the multiply-adds of one pair of vectors.

@@ -25,7 +25,7 @@ use std::cell::OnceCell;
 
 use claret_graph::Schedule;
 use claret_graph::fuse::volume;
-use claret_kernel::{Index, Target};
+use claret_kernel::{Builder, DType, Index, Target};
 
 use self::block::{Block, Grid};
 use self::epilogue::Epilogues;
@@ -33,7 +33,7 @@ use self::specialized::Feeds;
 use self::tiling::{Instruction, Layout, Problem, Tiling};
 use super::template::{Cost, Template, overloads, spill_factor};
 use crate::emit::{Emitter, Summation};
-use crate::task::atom::Atom;
+use crate::task::atom::{Atom, VECTOR_BYTES};
 use crate::task::sizes::Sizes;
 use crate::task::{Contraction, Task, Work};
 
@@ -42,6 +42,7 @@ pub(super) struct Gemm<'a> {
     contraction: &'a Contraction,
     target: &'a Target,
     feeds: OnceCell<Option<Feeds>>,
+    left_lanes: OnceCell<u32>,
 }
 
 impl Gemm<'_> {
@@ -54,6 +55,31 @@ impl Gemm<'_> {
         let find =
             || specialized::feeds(self.task, self.contraction, self.target, self.layout(tiling));
         *self.feeds.get_or_init(find)
+    }
+
+    /// The elements of the left operand that are read at once, which is much the same with any `layout`.
+    fn left_lanes(&self, layout: Layout) -> u32 {
+        let find = || {
+            let threads = layout.threads();
+            let k = Builder::new("", [threads, 1, 1]);
+            let summation = Summation::Sequential;
+            let e = Emitter::new(&k, self.task, self.target, threads, DType::I32, summation);
+            let grid = Grid::new(self.contraction, layout);
+            let block = Block::new(&e, self.contraction, layout, &grid, k.int(0));
+            let most = VECTOR_BYTES / self.contraction.atom.operand_bytes();
+            block.left(&e.any(&block.turns)).read_lanes(&e, most)
+        };
+        *self.left_lanes.get_or_init(find)
+    }
+
+    /// The [`spill_factor`] of `layout`.
+    fn spilling(&self, layout: Layout, problem: Problem) -> f64 {
+        if self.target.item_registers.is_none() {
+            return 1.0;
+        }
+        let left_lanes = self.left_lanes(layout);
+        let registers = gpu_configs::live_registers(self.contraction, layout, problem, left_lanes);
+        spill_factor(self.target, layout.atom.unit(), registers)
     }
 
     fn pieces(&self) -> Index {
@@ -72,8 +98,9 @@ impl<'a> Template<'a> for Gemm<'a> {
 
     fn new(task: &'a Task, target: &'a Target) -> Option<Self> {
         let Work::Contract(contraction) = &task.work else { return None };
-        let feeds = OnceCell::new();
-        contraction.statistics.is_empty().then_some(Self { task, contraction, target, feeds })
+        let gemm =
+            Self { task, contraction, target, feeds: OnceCell::new(), left_lanes: OnceCell::new() };
+        contraction.statistics.is_empty().then_some(gemm)
     }
 
     fn problem(&self, sizes: &Sizes<'_>) -> Problem {
@@ -125,11 +152,10 @@ impl<'a> Template<'a> for Gemm<'a> {
             )
             .into();
         }
-        let registers = gpu_configs::live_registers(self.contraction, layout, problem);
         Cost {
             spills: overloads(self.target, layout.threads(), tiling.split.atoms.count()),
             time: gpu_configs::cycles(layout, self.target, problem)
-                * spill_factor(self.target, layout.atom.unit(), registers),
+                * self.spilling(layout, problem),
         }
     }
 

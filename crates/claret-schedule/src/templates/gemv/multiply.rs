@@ -149,24 +149,35 @@ impl<'e, 'k> Accumulators<'e, 'k> {
         for row in 0..self.rows {
             let terms = self.terms(left, row, 0..self.source.vector_starts(dtype)[1]);
             for (sum, weights) in self.values[row as usize].iter_mut().zip(&weights) {
-                *sum = *sum + dot((0..weights.lanes()).map(|lane| weights.lane(lane)), &terms);
+                let mut dot = Dot::default();
+                dot.add((0..weights.lanes()).map(|lane| weights.lane(lane)), &terms);
+                *sum = *sum + dot.total();
             }
         }
     }
 
     fn add_blocks(&mut self, record: &Record<'k>, length: u32, left: &Tile<'k>) {
-        for (first, row) in
-            iproduct!((0..self.source.depth()).step_by(length as usize), 0..self.rows)
-        {
-            let elements = first..first + length;
+        // A decoded weight keeps its register until the last row has taken it.
+        let is_crowded = self.rows > 1 && self.e.target.item_registers.is_some();
+        let at_once = if is_crowded { RUN } else { length };
+        let mut dots = vec![Dot::default(); self.rows as usize];
+        let firsts = (0..self.source.depth()).step_by(at_once as usize);
+        for (first, row) in iproduct!(firsts, 0..self.rows) {
+            let elements = first..first + at_once;
             let terms = self.terms(left, row, elements.clone());
-            let steps = elements.map(|element| record.steps(element));
             let scale = record.scale(first);
-            let sum = &mut self.values[row as usize][0];
-            *sum = match record.offset(first) {
-                Some(offset) => *sum + dot(steps.map(|steps| steps.mul_add(scale, offset)), &terms),
-                None => dot(steps, &terms).mul_add(scale, *sum),
+            let offset = record.offset(first);
+            let weight = |element: u32| match offset {
+                Some(offset) => record.steps(element).mul_add(scale, offset),
+                None => record.steps(element),
             };
+            let dot = &mut dots[row as usize];
+            dot.add(elements.clone().map(weight), &terms);
+            if elements.end.is_multiple_of(length) {
+                let block = std::mem::take(dot).total();
+                let sum = &mut self.values[row as usize][0];
+                *sum = if offset.is_some() { *sum + block } else { block.mul_add(scale, *sum) };
+            }
         }
     }
 
@@ -202,13 +213,23 @@ impl<'e, 'k> Accumulators<'e, 'k> {
     }
 }
 
-fn dot<'k>(weights: impl Iterator<Item = Value<'k>>, terms: &[Value<'k>]) -> Value<'k> {
-    let mut chains: Vec<Value<'k>> = Vec::new();
-    for (number, (weight, &term)) in weights.zip(terms).enumerate() {
-        match chains.get_mut(number % CHAINS) {
-            Some(chain) => *chain = weight.mul_add(term, *chain),
-            None => chains.push(weight * term),
+/// A dot product, in [`CHAINS`] pieces.
+#[derive(Clone, Default)]
+struct Dot<'k> {
+    chains: Vec<Value<'k>>,
+}
+
+impl<'k> Dot<'k> {
+    fn add(&mut self, weights: impl Iterator<Item = Value<'k>>, terms: &[Value<'k>]) {
+        for (number, (weight, &term)) in weights.zip(terms).enumerate() {
+            match self.chains.get_mut(number % CHAINS) {
+                Some(chain) => *chain = weight.mul_add(term, *chain),
+                None => self.chains.push(weight * term),
+            }
         }
     }
-    chains.into_iter().reduce(|a, b| a + b).expect("there are terms")
+
+    fn total(self) -> Value<'k> {
+        self.chains.into_iter().reduce(|a, b| a + b).expect("there are terms")
+    }
 }

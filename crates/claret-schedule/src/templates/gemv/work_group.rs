@@ -267,7 +267,13 @@ impl<'e, 'k> WorkGroup<'e, 'k> {
             let row =
                 self.slot_row(&step.strip, &step.result, slot.clone(), part.clone(), &position.row);
             let place = self.slots.place(e, row, &position.column, 1);
-            (place, place.masked(is_in_use).load() + *value)
+            // A masked load is a branch. LLVM moves a sum's products down past that, but not their
+            // operands' loads, which then all need registers at once.
+            let earlier = match e.target.item_registers {
+                Some(_) => is_in_use.select(place.load(), e.k.zero(DType::F32)),
+                None => place.masked(is_in_use).load(),
+            };
+            (place, earlier + *value)
         };
         for row in sums.iter().map(|sum| &sum.position.row).unique() {
             e.when_below(row, self.division.config.rows, || {
