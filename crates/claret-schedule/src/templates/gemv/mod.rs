@@ -129,6 +129,16 @@ impl Gemv<'_> {
         FIXED + division.steps_ahead() * step_words + staging.max(multiplying)
     }
 
+    /// The most rows that plain multiply-adds take at once. A phone's compiler may finish one row
+    /// before the next, and keep a whole record decoded meanwhile.
+    fn plain_rows(&self) -> u32 {
+        let is_exceeded = |limit: u32| self.source.layout.elements() > limit;
+        let would_spill = self.target.class == DeviceClass::Mobile
+            && matches!(self.source.encoding, Encoding::Records(_))
+            && self.target.item_registers.is_some_and(is_exceeded);
+        if would_spill { 1 } else { PLAIN_ROWS }
+    }
+
     /// A work-item's instructions for one record.
     fn record_instructions(&self, rows: u32) -> f64 {
         let multiplying = PLAIN_MULTIPLY * f64::from(rows);
@@ -166,7 +176,8 @@ impl<'a> Template<'a> for Gemv<'a> {
 
     fn configs(&self, problem: &Problem) -> Vec<Config> {
         let Some(all_rows) = problem.rows else { return Vec::new() };
-        let rows = if self.source.unit.is_some() { all_rows } else { all_rows.min(PLAIN_ROWS) };
+        let rows =
+            if self.source.unit.is_some() { all_rows } else { all_rows.min(self.plain_rows()) };
         let lanes = self.source.lanes();
         let threads = [256, 128, 64, 32, 16]
             .into_iter()
