@@ -113,7 +113,6 @@ def _sampler(graph: Graph) -> onnx.ModelProto:
 
     codes = graph.constant(random.integers(-128, 128, (768, 768), np.int8))
     scores = graph.apply("MatMul", given(12, 128, 64), given(12, 64, 128))
-    grouped = {"group": 4, "strides": [2, 2], "pads": [3] * 4}
     outputs = [
         graph.apply("Conv", given(8, 128, 28, 28), floats(128, 128, 3, 3), pads=[1] * 4),
         graph.apply("MatMul", given(1, 2048), floats(2048, 1000)),
@@ -123,7 +122,7 @@ def _sampler(graph: Graph) -> onnx.ModelProto:
         four_bit_product(rows=8, terms=2304, columns=2000, block_size=128),
         causal_attention(length=300, heads=8, head_size=72),
         causal_attention(length=300, heads=8, head_size=128),
-        graph.apply("Conv", given(2, 72, 151, 133), floats(200, 18, 7, 7), **grouped),
+        graph.apply("Conv", given(8, 18, 75, 67), floats(50, 18, 7, 7), pads=[3] * 4),
     ]
     graph.proto.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     return graph.model()
