@@ -49,16 +49,16 @@ impl Report<'_> {
 
     /// `rate` in words, beside the first of its kind, which is the device's limit unless a test has failed.
     fn describe(&self, rate: Rate) -> String {
-        let unit = match rate {
-            Rate::BytesPerSecond(_) => "GB/s",
-            Rate::FlopsPerSecond(_) => "GFLOP/s",
+        let (unit, first) = match rate {
+            Rate::BytesPerSecond(_) => ("GB/s", "memory"),
+            Rate::FlopsPerSecond(_) => ("GFLOP/s", "arithmetic"),
         };
         let speed = in_billions(rate);
         let passed = self.tests.iter().take_while(|entry| entry.result.passed);
         let mut earlier = passed.filter_map(|entry| entry.result.rate);
         match earlier.find(|other| discriminant(other) == discriminant(&rate)) {
             Some(limit) => {
-                format!("{speed:.1} {unit}, {:.2} of the limit", speed / in_billions(limit))
+                format!("{speed:.1} {unit}, {:.2} of {first}'s", speed / in_billions(limit))
             }
             None => format!("{speed:.1} {unit}"),
         }

@@ -17,7 +17,7 @@ pub(crate) fn advise_tuning(device: &Device) {
     if is_due(&table, device) {
         _ = writeln!(
             io::stderr(),
-            "note: claret's default schedules were not fitted on {}, so `claret tune MODEL` may \
+            "note: claret's default configs were not fitted on {}, so `claret tune MODEL` may \
              gain much there. This is said once.",
             device.name()
         );

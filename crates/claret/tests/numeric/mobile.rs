@@ -125,6 +125,18 @@ fn sums_of_halves_that_overflow_are_made_again() {
 }
 
 #[test]
+fn sums_of_halves_that_underflow_are_made_again() {
+    let venue = emulated("mali-g610", Precision::F16);
+    // Each product is far below the least half.
+    let small = 0.5_f64.powi(14);
+    let weights = Nd::from_fn(&[64, 16], |_| small);
+    let graph = contract::dense(&weights, &Nd::from_fn(&[16], |_| 0.0));
+    let x = Nd::from_fn(&[40, 64], |_| small);
+    let got = run(&venue.session(&graph, 0), std::slice::from_ref(&x)).unwrap();
+    assert_eq!(got[0].data, x.matmul(&weights).data);
+}
+
+#[test]
 fn long_launches_are_cut_and_give_the_same_bits() {
     let whole = Venue { target: phone(), ..emulated("adreno-650", Precision::F32) };
     for device in VENUES.iter().map(|venue| &venue.device).unique_by(|device| device.id()) {

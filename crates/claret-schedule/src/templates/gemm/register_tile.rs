@@ -7,7 +7,7 @@
 use claret_graph::Expr;
 use claret_kernel::Bit::{self, Column, Row};
 use claret_kernel::index::unflatten;
-use claret_kernel::{DType, Fragment, Index, Position, Value, Variable};
+use claret_kernel::{DType, Fragment, Index, Position, UnaryOp, Value, Variable};
 use itertools::{Itertools, iproduct};
 
 use super::block::Block;
@@ -260,17 +260,29 @@ impl<'b, 'k> RegisterTile<'b, 'k> {
         totals.finish();
     }
 
-    /// Computes the sums.
+    /// Whether a half overflowed, which leaves its sum infinite or NaN.
+    fn overflowed(&self) -> Value<'k> {
+        let zero = self.block.e.k.zero(DType::F32);
+        self.all_sums().fold(zero, |total, sum| sum.get().mul_add(zero, total)).ne(zero)
+    }
+
+    /// Whether all the sums are so small that subnormal halves may have spoilt them.
+    fn underflowed(&self) -> Value<'k> {
+        /// A term loses up to 2⁻²⁵, which is 2⁻⁷ of this.
+        const LEAST_MEAN_TERM: f64 = 1.0 / (1 << 18) as f64;
+        let sizes = self.all_sums().map(|sum| sum.get().unary(UnaryOp::Abs));
+        let greatest = sizes.reduce(|a, b| a.max(b)).expect("a work-item has sums");
+        greatest.lt(self.block.e.index(&self.block.terms).cast(DType::F32) * LEAST_MEAN_TERM)
+    }
+
+    /// Computes the sums. Those that pairs of halves cannot hold are made again in `F32`.
     pub fn sum(&self) {
         if self.block.layout.tiling.instruction != Instruction::Pairs {
             return self.add_slices(Self::add_slice);
         }
         self.add_slices(Self::add_slice_in_pairs);
-        // A half that overflowed leaves its sum infinite or NaN, and then all are made again in `F32`.
-        let k = self.block.e.k;
-        let zero = k.zero(DType::F32);
-        let probe = self.all_sums().fold(zero, |probe, sum| sum.get().mul_add(zero, probe));
-        k.when(probe.ne(zero), || {
+        self.block.e.k.when(self.overflowed() | self.underflowed(), || {
+            let zero = self.block.e.k.zero(DType::F32);
             for sum in self.all_sums() {
                 sum.set(zero);
             }
