@@ -5,7 +5,7 @@ use std::ops::Range;
 use claret_kernel::index::flatten;
 use claret_kernel::{DType, Scalar, Var};
 use half::{bf16, f16};
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::bulk::{separates, set_coords, tabulate};
@@ -49,7 +49,12 @@ impl Places {
     /// Calls `visit` for each element in the given columns of matrix `g`, with its place among those
     /// columns, its `k` and its position.
     #[inline]
-    fn visit(&self, g: usize, columns: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) {
+    pub fn visit(
+        &self,
+        g: usize,
+        columns: Range<usize>,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) {
         let Self([matrices, all_columns, depths]) = self;
         let columns = &all_columns[columns];
         for (k, depth) in depths.iter().enumerate() {
@@ -57,15 +62,6 @@ impl Places {
             for (n, column) in columns.iter().enumerate() {
                 visit(n, k, (start + column) as usize);
             }
-        }
-    }
-
-    /// Calls `visit` with the `g`, `n` and `k` of each element, and its position.
-    pub fn for_each(&self, mut visit: impl FnMut(usize, usize, usize, usize)) {
-        let [matrices, columns, depths] =
-            self.0.each_ref().map(|offsets| offsets.iter().enumerate());
-        for ((g, matrix), (n, column), (k, depth)) in iproduct!(matrices, columns, depths) {
-            visit(g, n, k, (matrix + column + depth) as usize);
         }
     }
 }

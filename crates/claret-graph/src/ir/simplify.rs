@@ -85,6 +85,15 @@ impl Expr {
             Sub if b.as_constant() == Some(Scalar::zero(dtype)) => a,
             Pow if b.is(2.0) => &a * &a,
             Pow if b.is(3.0) => &a * &a * &a,
+            // Rounding keeps order, so a clamp can come before it and spare two conversions.
+            Min | Max
+                if let Kind::Cast(float) = a.kind()
+                    && dtype.is_half()
+                    && float.dtype() == DType::F32
+                    && b.as_constant().is_some() =>
+            {
+                float.binary(op, b.cast(DType::F32)).cast(dtype)
+            }
             And | Or if logical && a.as_constant().is_some() => b.binary(op, a),
             And | Or if logical && b.is(f64::from(op == And)) => a,
             And | Or if logical && b.as_constant().is_some() => b,

@@ -7,6 +7,7 @@ pub(crate) mod custom;
 mod exit;
 pub(crate) mod node;
 mod scope;
+mod statistics;
 mod support;
 mod survey;
 pub(crate) mod value;
@@ -17,6 +18,7 @@ use itertools::Itertools;
 use self::exit::Pause;
 use self::node::Node;
 use self::scope::Scope;
+use self::statistics::Statistics;
 use self::value::Value;
 use crate::dynamic::declare::{Declared, declare};
 use crate::dynamic::draft::{Draft, Remedy};
@@ -124,6 +126,7 @@ struct Importer<'e> {
     decisions: &'e [bool],
     /// The conditions that those have been used for.
     decided: Vec<Expr>,
+    statistics: Statistics,
 }
 
 impl<'e> Importer<'e> {
@@ -135,6 +138,7 @@ impl<'e> Importer<'e> {
             partial: None,
             decisions: &specialization.decisions,
             decided: Vec::new(),
+            statistics: Statistics::default(),
         }
     }
 
@@ -203,7 +207,10 @@ impl<'e> Importer<'e> {
             return results.map(tensors).map_err(|fault| self.explain(proto, fault));
         }
         let results = match lowering(graph, proto, &mut node, scope.opset) {
-            Ok(Lowering::One(lower)) => lower(graph, &node).map(|it| vec![Value::Tensor(it)]),
+            Ok(Lowering::One(lower)) => {
+                let result = self.statistics.lower(graph, &proto.operator(), &node, lower);
+                result.map(|it| vec![Value::Tensor(it)])
+            }
             Ok(Lowering::Many(lower)) => lower(graph, &node).map(tensors),
             Ok(Lowering::Values(lower)) => lower(graph, &node),
             Ok(Lowering::Counted(count, finish)) => {

@@ -153,3 +153,24 @@ fn every_unsupported_node_is_listed() {
         r#"node "a" (Novel): the operator is not"#,
     );
 }
+
+#[test]
+fn a_norm_that_is_spelt_out_in_halves_does_not_overflow() {
+    let squares: [&[&str]; 3] = [
+        &["squares = Pow(x,two)"],
+        &["squares = Mul(x,x)"],
+        &["wide = Cast(x) to=1", "exact = Mul(wide,wide)", "squares = Cast(exact) to=10"],
+    ];
+    let rest = [
+        "mean = ReduceMean(squares)",
+        "sum = Add(mean,two)",
+        "root = Sqrt(sum)",
+        "y = Div(x,root)",
+    ];
+    for first in squares {
+        let nodes = [first, &rest].concat();
+        let model = model(graph(&[("x", "f16[4]")], &[("two", "f16[] 2")], &nodes));
+        let outputs = evaluate(&model, &["f16[4] 1024 0 0 0"]).unwrap();
+        assert_eq!(outputs, [array("f16[4] 2 0 0 0")], "{first:?}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use claret_graph::fuse::volume;
-use claret_graph::{Array, Axes, Coord, Expr, Graph, Kind, Matrices, Op, Tensor};
+use claret_graph::{Array, Axes, Coord, Expr, Graph, Kind, Matrices, Op, Places, Tensor};
 use claret_kernel::{BinaryOp, DType, Index, Scalar, UnaryOp, Var, fingerprint};
 use half::{bf16, f16};
 use itertools::Itertools;
@@ -152,6 +152,49 @@ impl Strips {
         }
     }
 
+    /// Puts each value of `packed` matrices of so many `columns` back at its place among `bytes`, as
+    /// a `dtype` that it [keeps](Self::keeps).
+    fn unpack(
+        self,
+        packed: &[u8],
+        columns: usize,
+        places: &Places,
+        dtype: DType,
+        bytes: &mut [u8],
+    ) {
+        let narrow = |word| {
+            let float = Scalar::from_bits(DType::F32, u32::from_le_bytes(word).into());
+            (float.cast(dtype).bits() as u16).to_le_bytes()
+        };
+        match self.value_type().size() {
+            1 => self.unpack_as(packed, columns, places, bytes, |it: [u8; 1]| it),
+            2 => self.unpack_as(packed, columns, places, bytes, |it: [u8; 2]| it),
+            4 if dtype.is_half() => self.unpack_as(packed, columns, places, bytes, narrow),
+            4 => self.unpack_as(packed, columns, places, bytes, |it: [u8; 4]| it),
+            _ => self.unpack_as(packed, columns, places, bytes, |it: [u8; 8]| it),
+        }
+    }
+
+    fn unpack_as<const PACKED: usize, const PLAIN: usize>(
+        self,
+        packed: &[u8],
+        columns: usize,
+        places: &Places,
+        bytes: &mut [u8],
+        convert: impl Fn([u8; PACKED]) -> [u8; PLAIN],
+    ) {
+        let (elements, _) = bytes.as_chunks_mut();
+        for (g, matrix) in packed.chunks(self.matrix_bytes()).enumerate() {
+            let firsts = (0..columns).step_by(self.columns);
+            for (first, strip) in firsts.zip(matrix.chunks(self.strip_bytes())) {
+                let (values, _) = strip.as_chunks();
+                places.visit(g, first..columns.min(first + self.columns), |n, k, position| {
+                    elements[position] = convert(values[self.at(n, k)]);
+                });
+            }
+        }
+    }
+
     /// Whether a constant of this type is packed with no loss.
     fn keeps(self, dtype: DType) -> bool {
         match self.packing {
@@ -259,23 +302,10 @@ impl Weight {
             if !strips.keeps(array.dtype()) {
                 continue;
             }
-            let count = each / strips.value_type().size();
             let own = packed.slice(number * each..(number + 1) * each);
-            let values =
-                Array::new(strips.value_type(), vec![count], own).expect("the bytes are as many");
-            let per_matrix = count / size(&axes.g);
-            let per_strip = strips.strip_bytes() / strips.value_type().size();
             let dtype = array.dtype();
-            array.keep_as(move |bytes| {
-                places.for_each(|g, n, k, position| {
-                    let within = strips.at(n % strips.columns, k);
-                    let value =
-                        values.get(g * per_matrix + n / strips.columns * per_strip + within);
-                    let bits = value.cast(dtype).bits().to_le_bytes();
-                    bytes[position * dtype.size()..][..dtype.size()]
-                        .copy_from_slice(&bits[..dtype.size()]);
-                });
-            });
+            let columns = size(&axes.n);
+            array.keep_as(move |bytes| strips.unpack(&own, columns, &places, dtype, bytes));
         }
     }
 

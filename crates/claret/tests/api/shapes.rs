@@ -4,6 +4,7 @@ use claret::{Model, SessionOptions, Target, Tensor};
 use claret_onnx::proto::DataType;
 
 use crate::models::{self, input, node, noise};
+use crate::notation::{encode, graph};
 use crate::{add, devices, floats, sessions};
 
 const WIDTH: usize = 16;
@@ -69,6 +70,26 @@ fn axes_broadcast_or_are_empty_whatever_their_names() {
         }
         let error = add(&session, &vector(&[0.0; 2]), &vector(&[0.0; 3])).unwrap_err().to_string();
         assert!(error.contains("\"sum\" (Add)"), "{error}");
+    }
+}
+
+#[test]
+fn a_graph_that_fits_only_by_broadcasting_still_serves_every_length() {
+    let steps =
+        ["all = Concat(past,new) axis=0", "one = Concat(all,past) axis=0", "y = Add(one,new)"];
+    let graph = graph(&[("past", "f32[p]"), ("new", "f32[s]")], &[], &steps);
+    for session in sessions(encode(graph, 21, vec![])) {
+        let step = |length: usize| {
+            let past = floats(&[length], vec![1.0; length]);
+            let outputs = session.run([("past", &past), ("new", &floats(&[1], [2.0]))]).unwrap();
+            assert_eq!(
+                outputs["y"].to_vec::<f32>().unwrap().iter().sum::<f32>(),
+                (6 * length + 4) as f32
+            );
+            session.stats().variants
+        };
+        let variants = [40, 41, 42, 43].map(step);
+        assert_eq!(variants, [variants[0]; 4], "{session:?}");
     }
 }
 
