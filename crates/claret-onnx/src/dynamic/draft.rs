@@ -43,15 +43,14 @@ impl Draft {
         vec![Need::Cases(self.dims.clone(), conditions)]
     }
 
-    /// Asks for what could make shapes fit that do not: first whether each guess was right, then the
-    /// dimensions that are 1, and then every one about which anything was assumed. If there is none, they can never fit.
+    /// Asks for what could make shapes fit that do not: first whether each guess was right, and then
+    /// every dimension about which anything was assumed. If there is none, they can never fit.
     pub fn ask_about_assumptions(&self) -> Vec<Need> {
         let guesses = self.graph.guesses().cloned().collect_vec();
-        if !guesses.is_empty() {
-            return self.ask_for_cases(guesses);
+        if guesses.is_empty() {
+            return self.ask_for_dims(self.graph.assumptions());
         }
-        let assumed = self.ask_for_dims(self.graph.assumptions());
-        if assumed.is_empty() { assumed } else { vec![Need::Ones(self.dims.clone(), assumed)] }
+        self.ask_for_cases(guesses)
     }
 
     /// Asks for the dimensions in `indices`.

@@ -101,8 +101,6 @@ pub enum Need {
     Sizes(usize),
     /// The value of a dimension.
     Symbol(Symbol),
-    /// Those of these dimensions that are 1, and so may broadcast. If none is, all the other needs.
-    Ones(Vec<Symbol>, Vec<Need>),
     /// The items of an argument that is [`Form::Closed`].
     Items(usize),
     /// Whether each of some conditions on these dimensions is zero or more. One graph serves all the

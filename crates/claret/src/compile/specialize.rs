@@ -236,17 +236,6 @@ impl<'a, 'r> Specializer<'a, 'r> {
                 self.specialization.sizes.insert(input, sizes);
             }
             Need::Symbol(ref symbol) => self.fix(symbol)?,
-            Need::Ones(ref symbols, ref otherwise) => {
-                let mut ones = Vec::new();
-                for symbol in symbols {
-                    if self.dim(symbol)? == Some(1) {
-                        ones.push(Need::Symbol(symbol.clone()));
-                    }
-                }
-                if !self.meet(&ones, observed)? {
-                    self.meet(otherwise, observed)?;
-                }
-            }
             Need::Items(argument) => self.open(argument, observed),
             Need::Cases(ref symbols, ref conditions) => {
                 if let Some(dims) = self.dims_or_fix(symbols, observed)? {
