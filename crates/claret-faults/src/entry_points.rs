@@ -3,7 +3,7 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::{LazyLock, MutexGuard, PoisonError};
 
@@ -19,6 +19,8 @@ const ALLOCATION_FAILURE: i32 = -4;
 const PLATFORM_NOT_FOUND: i32 = -1001;
 const FAILED_EVENTS: i32 = -14;
 const DEVICE_TYPE: u32 = 0x1000;
+const DEVICE_NAME: u32 = 0x102b;
+const DEVICE_VENDOR: u32 = 0x102c;
 const DEVICE_VERSION: u32 = 0x102f;
 const EXECUTION_STATUS: u32 = 0x11d3;
 const HOST_UNIFIED_MEMORY: u32 = 0x1035;
@@ -206,10 +208,18 @@ unsafe fn describe_device(_: &str, _: P, real: impl Fn() -> i32, query: u32, val
         // SAFETY: the answer is a `cl_bool`.
         unsafe { value.cast::<u32>().write_unaligned(0) };
     }
-    if query == DEVICE_TYPE && !value.is_null() && driver().faults.gpu {
+    if query == DEVICE_TYPE && !value.is_null() && driver().faults.phone {
         const GPU: u64 = 1 << 2;
         // SAFETY: the answer is a `cl_device_type`.
         unsafe { value.cast::<u64>().write_unaligned(GPU) };
+    }
+    if matches!(query, DEVICE_NAME | DEVICE_VENDOR) && !value.is_null() && driver().faults.phone {
+        // SAFETY: the answer is a text that ends in a zero.
+        let text = unsafe {
+            let len = CStr::from_ptr(value.cast()).count_bytes();
+            std::slice::from_raw_parts_mut(value.cast::<u8>(), len)
+        };
+        text.iter_mut().zip(b"Mali".iter().cycle()).for_each(|(byte, letter)| *byte = *letter);
     }
     if query == DEVICE_VERSION && !value.is_null() && driver().faults.oldest_version {
         const OLDEST: &[u8] = b"OpenCL 1.0";

@@ -37,8 +37,8 @@ pub struct Faults {
     pub group_size: Option<usize>,
     /// Whether the device denies sharing the host's memory.
     pub discrete: bool,
-    /// Whether the device claims to be a GPU. A CPU then looks like a phone's.
-    pub gpu: bool,
+    /// Whether the device claims to be a phone's GPU, by its type and its name.
+    pub phone: bool,
 }
 
 /// The state of the loaded library.
@@ -69,7 +69,7 @@ static CLARET_FAULTS: Mutex<Driver> = Mutex::new(Driver {
         memory: None,
         group_size: None,
         discrete: false,
-        gpu: false,
+        phone: false,
     },
     concurrency: Concurrency::new(),
     objects: BTreeMap::new(),

@@ -192,6 +192,12 @@ impl Graph {
         std::cmp::min_by_key(a, b, |extent| (extent.size(), *extent)).clone()
     }
 
+    /// Assumes of `extent` what holds at no size, so that the author builds the graph again with
+    /// its dimensions fixed.
+    pub(crate) fn insist_on_fixing(&mut self, extent: &Index) {
+        self.assume(-extent - 1);
+    }
+
     /// What has been assumed: each must be zero or more.
     pub fn assumptions(&self) -> impl Iterator<Item = &Index> {
         self.assumptions.iter()

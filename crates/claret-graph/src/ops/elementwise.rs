@@ -6,7 +6,7 @@ use super::{Error, Result, common_type, generate};
 use crate::{Expr, Graph, Tensor};
 
 /// The shape that `a` and `b` broadcast to. Extents that might be equal are assumed to be. Of two
-/// that cannot be, the one that might be 1 is assumed to be that.
+/// that cannot be, the one that might be 1 must be fixed, since only a plain 1 broadcasts.
 pub fn broadcast(graph: &mut Graph, a: &[Index], b: &[Index]) -> Result<Vec<Index>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = long.to_vec();
@@ -16,18 +16,17 @@ pub fn broadcast(graph: &mut Graph, a: &[Index], b: &[Index]) -> Result<Vec<Inde
         }
         let is_never_one = |extent: &Index| extent.is(0) || Index::from(1).is_below(extent);
         let differ = extent.is_below(other) || other.is_below(&*extent);
-        let one = Index::from(1);
         *extent = match (is_never_one(extent), is_never_one(other)) {
             _ if extent.is(1) => other.clone(),
             (true, true) if differ => {
                 return Err(Error::Shape(format!("the shapes {a:?} and {b:?} do not broadcast")));
             }
             (true, false) if differ => {
-                graph.assume_equal(other, &one);
+                graph.insist_on_fixing(other);
                 extent.clone()
             }
             (false, true) if differ => {
-                graph.assume_equal(extent, &one);
+                graph.insist_on_fixing(extent);
                 other.clone()
             }
             _ => graph.assume_equal(extent, other),

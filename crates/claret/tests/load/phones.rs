@@ -13,7 +13,7 @@ const LAYERS: usize = 24;
 
 /// The flushes in a first run of many launches, if the device takes on the `class`.
 fn flushes(class: DeviceClass) -> Option<usize> {
-    driver().faults.gpu = class == DeviceClass::Mobile;
+    driver().faults.phone = class == DeviceClass::Mobile;
     let device = opencl(false).filter(|device| device.target().class == class)?;
     let layer = |number: usize| format!("x{} = Softmax(x{number}) axis={}", number + 1, number % 2);
     let steps = Vec::from_iter((0..LAYERS).map(layer));
