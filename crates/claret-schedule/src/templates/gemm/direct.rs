@@ -94,7 +94,9 @@ impl Direct<'_> {
         /// What is kept of each row's place in a convolution.
         const WINDOW_ROW: u32 = 3;
         /// The addresses of a step's terms, if each has its own.
-        const GATHERING: u32 = 16;
+        const GATHERING: u32 = 12;
+        /// What each row then adds: its terms arrive one by one, each with its test for padding.
+        const GATHERED_ROW: u32 = 3;
         /// The scales of quantised weights, and their addresses.
         const DECODING: u32 = 16;
 
@@ -105,7 +107,7 @@ impl Direct<'_> {
         let operands = (share.columns + 1) * share.registers;
         let per_row = if self.is_convolution() { WINDOW_ROW } else { 1 };
         let addresses = share.rows * per_row + share.columns;
-        let gathering = if self.is_gathered { GATHERING } else { 0 };
+        let gathering = if self.is_gathered { GATHERING + share.rows * GATHERED_ROW } else { 0 };
         let decoding = if self.is_quantized() { DECODING } else { 0 };
         FIXED + sums + operands + addresses + gathering + decoding
     }
