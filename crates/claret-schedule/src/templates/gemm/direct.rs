@@ -93,8 +93,10 @@ impl Direct<'_> {
         const FIXED: u32 = 12;
         /// What is kept of each row's place in a convolution.
         const WINDOW_ROW: u32 = 3;
-        /// The addresses of a step's terms, if each has its own.
-        const GATHERING: u32 = 12;
+        /// The counters of a sum that is added in blocks.
+        const BLOCKING: u32 = 2;
+        /// The address of each of a step's terms, if it has its own.
+        const GATHERED_TERM: u32 = 3;
         /// What each row then adds: its terms arrive one by one, each with its test for padding.
         const GATHERED_ROW: u32 = 3;
         /// The scales of quantised weights, and their addresses.
@@ -107,9 +109,11 @@ impl Direct<'_> {
         let operands = (share.columns + 1) * share.registers;
         let per_row = if self.is_convolution() { WINDOW_ROW } else { 1 };
         let addresses = share.rows * per_row + share.columns;
-        let gathering = if self.is_gathered { GATHERING + share.rows * GATHERED_ROW } else { 0 };
+        let blocking = if layout.is_blocked(problem) { BLOCKING } else { 0 };
+        let gathering = share.depth * GATHERED_TERM + share.rows * GATHERED_ROW;
+        let gathering = if self.is_gathered { gathering } else { 0 };
         let decoding = if self.is_quantized() { DECODING } else { 0 };
-        FIXED + sums + operands + addresses + gathering + decoding
+        FIXED + sums + operands + addresses + blocking + gathering + decoding
     }
 
     /// A work-item's instructions for one slice.
