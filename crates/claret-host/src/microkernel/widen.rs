@@ -1,9 +1,9 @@
-//! Loads of floats that may be stored as halves.
+//! Floats that may be stored as halves, or as positions in a table.
 
 use bytemuck::Zeroable;
 use half::f16;
 
-/// An instruction set, with its way to load halves.
+/// An instruction set, with its ways to make floats of what is narrower.
 pub(super) trait Widen: pulp::Simd {
     /// # Safety
     /// `first` must point to as many halves as a vector has lanes.
@@ -13,6 +13,18 @@ pub(super) trait Widen: pulp::Simd {
         for (lane, float) in bytemuck::cast_slice_mut(&mut vector).iter_mut().enumerate() {
             // SAFETY: the caller promises it.
             *float = unsafe { first.cast::<f16>().add(lane).read_unaligned() }.to_f32();
+        }
+        vector[0]
+    }
+
+    /// The level that the low four bits of each lane of `codes` pick.
+    #[inline(always)]
+    fn look_up(self, levels: &[f32; 16], codes: Self::u32s) -> Self::f32s {
+        let mut vector = [Self::f32s::zeroed()];
+        let codes = [codes];
+        let codes: &[u32] = bytemuck::cast_slice(&codes);
+        for (float, &code) in bytemuck::cast_slice_mut(&mut vector).iter_mut().zip(codes) {
+            *float = levels[code as usize % levels.len()];
         }
         vector[0]
     }

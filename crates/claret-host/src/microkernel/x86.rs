@@ -71,6 +71,16 @@ impl Widen for V3 {
         // SAFETY: the caller promises the halves, and this is only offered where there is F16C.
         cast(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(first.cast())) })
     }
+
+    #[inline(always)]
+    fn look_up(self, levels: &[f32; 16], codes: u32x8) -> f32x8 {
+        let [first_eight, last_eight]: [__m256; 2] = cast(*levels);
+        let low = self.avx2._mm256_permutevar8x32_ps(first_eight, cast(codes));
+        let high = self.avx2._mm256_permutevar8x32_ps(last_eight, cast(codes));
+        // A blend goes by each lane's sign, so the fourth bit moves there.
+        let is_high = self.avx2._mm256_slli_epi32::<28>(cast(codes));
+        cast(self.avx._mm256_blendv_ps(low, high, cast(is_high)))
+    }
 }
 
 impl Widen for V4 {
@@ -78,6 +88,11 @@ impl Widen for V4 {
     unsafe fn halves(self, first: *const u8) -> f32x16 {
         // SAFETY: the caller promises the halves, and `self` shows that there is AVX-512.
         cast(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(first.cast())) })
+    }
+
+    #[inline(always)]
+    fn look_up(self, levels: &[f32; 16], codes: u32x16) -> f32x16 {
+        cast(self.avx512f._mm512_permutexvar_ps(cast(codes), cast(*levels)))
     }
 }
 

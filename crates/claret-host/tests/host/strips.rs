@@ -39,6 +39,10 @@ struct Weights {
     values: Vec<Vec<f64>>,
 }
 
+fn level(code: usize) -> f64 {
+    (code * code) as f64 / 4.0 - 20.0
+}
+
 /// Every third column has the largest code throughout, which is the worst for narrow sums.
 fn weights(blocks: Blocks, depth: usize) -> Weights {
     let length = blocks.length as usize;
@@ -53,7 +57,10 @@ fn weights(blocks: Blocks, depth: usize) -> Weights {
             |place: BitPlace, bits: u32| record[place.word as usize] |= bits << place.shift;
         let column = (n % STRIP) as u32;
         let scale = [0.5, -0.25, 1.0][(n + block) % 3];
-        let bias = ((n * 5 + block) % (most + 1)) as f64;
+        let bias = match blocks.bias {
+            Bias::Levels => level(n % STRIP),
+            _ => ((n * 5 + block) % (most + 1)) as f64,
+        };
         for (number, value) in (0..blocks.numbers()).zip([scale, bias]) {
             put(
                 blocks.number_place(number, column),
@@ -68,6 +75,7 @@ fn weights(blocks: Blocks, depth: usize) -> Weights {
                 Bias::None => steps * scale,
                 Bias::ZeroPoint => (code as f64 - bias) * scale,
                 Bias::Offset => steps * scale + bias,
+                Bias::Levels => level(code) * scale,
             });
         }
     }
@@ -107,14 +115,17 @@ const ROUNDED_Q4: Blocks = Blocks {
 #[test]
 fn every_microkernel_multiplies_every_format() {
     let biases = [Bias::None, Bias::ZeroPoint, Bias::Offset];
-    let formats = iproduct!([2, 4, 8], Blocks::LENGTHS, [false, true]).enumerate();
+    let format = |(number, (bits, length, rounds_partner))| {
+        let bias = biases[number % 3_usize];
+        let scale_type = if number % 5 < 2 { F16 } else { F32 };
+        Blocks { bits, length, bias, zero: 1 << (bits - 1), scale_type, rounds_partner }
+    };
+    let table = Blocks { bias: Bias::Levels, zero: 0, rounds_partner: false, ..ROUNDED_Q4 };
+    let integers = iproduct!([2, 4, 8], Blocks::LENGTHS, [false, true]).enumerate().map(format);
+    let formats = integers.chain([table]);
     let sizes = [(1, 13), (2, 300), (3, 64), (7, 833), (13, 129), (4, 5001)];
     for host in hosts() {
-        for (number, (bits, length, rounds_partner)) in formats.clone() {
-            let bias = biases[number % 3];
-            let scale_type = if number % 5 < 2 { F16 } else { F32 };
-            let blocks =
-                Blocks { bits, length, bias, zero: 1 << (bits - 1), scale_type, rounds_partner };
+        for blocks in formats.clone() {
             for (rows, depth) in sizes {
                 let term = |(m, k): (usize, usize)| match k % 16 == 0 || m == 1 {
                     true => -127.0,

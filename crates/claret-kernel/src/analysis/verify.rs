@@ -18,8 +18,8 @@
 use std::cell::Cell;
 
 use crate::ir::{
-    Address, AtomicOp, Blocks, BufferDecl, BufferId, Kernel, LOAD_MATRIX_LANES, Mma, Op, Panel,
-    PanelColumns, Pipeline, Space, Stmt, TensorCopy, ValueId, VariableId, WarpGroupLeft,
+    Address, AtomicOp, Bias, Blocks, BufferDecl, BufferId, Kernel, LOAD_MATRIX_LANES, Mma, Op,
+    Panel, PanelColumns, Pipeline, Space, Stmt, TensorCopy, ValueId, VariableId, WarpGroupLeft,
     WarpGroupMma, walk,
 };
 use crate::passes::legalize::try_legalize;
@@ -473,10 +473,13 @@ impl<'a> Verifier<'a> {
     }
 
     fn strips(&self, blocks: Blocks) -> Check {
+        let has_room_for_levels =
+            blocks.bits == 4 && blocks.scale_type == DType::F32 && !blocks.rounds_partner;
         ensure!(
             [2, 4, 8].contains(&blocks.bits)
                 && Blocks::LENGTHS.contains(&blocks.length)
-                && [DType::F16, DType::F32].contains(&blocks.scale_type),
+                && [DType::F16, DType::F32].contains(&blocks.scale_type)
+                && (blocks.bias != Bias::Levels || has_room_for_levels),
             "no microkernel reads {blocks:?}"
         );
         Ok(())

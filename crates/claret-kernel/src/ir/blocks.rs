@@ -17,6 +17,9 @@ pub enum Bias {
     ZeroPoint,
     /// A number that is added after scaling.
     Offset,
+    /// The 16 numbers that codes of 4 bits stand for. Only strips have them, in the places of the
+    /// biases of a record's 16 columns.
+    Levels,
 }
 
 /// What a quantised operand is like, on any device.

@@ -11,7 +11,7 @@ use crate::task::point::Point;
 pub(super) struct Stored {
     /// An `I32`, from 0 on.
     pub code: Expr,
-    /// The `F32` scale, and then the bias if there is one.
+    /// The `F32` scale, and then the bias if each block has its own.
     pub numbers: Vec<Expr>,
 }
 
@@ -25,9 +25,17 @@ fn is_whole(zero: &Expr) -> bool {
     }
 }
 
+/// Whether each weight is its scale times one of 16 levels.
+fn is_table_of_levels(quantized: &Quantized) -> bool {
+    let levels = quantized.format.levels.as_deref();
+    levels.is_some_and(|levels| levels.len() == Blocks::STRIP as usize)
+        && quantized.zero == quantized.zero.literal(0.0)
+        && !quantized.has_offset()
+}
+
 /// What the right operand `b` is like, if it is quantised and can be packed.
 pub(super) fn of(graph: &Graph, axes: &Axes, b: &Expr) -> Option<Blocks> {
-    let quantized = b.as_quantized().filter(|it| it.is_uniform())?;
+    let quantized = b.as_quantized().filter(|it| it.is_uniform() || is_table_of_levels(it))?;
     let Quantized { format, zero, scale, offset, .. } = quantized;
     let columns = [&axes.g[..], &axes.n].concat();
     volume(&columns).as_constant().and(volume(&axes.k).as_constant())?;
@@ -44,13 +52,15 @@ pub(super) fn of(graph: &Graph, axes: &Axes, b: &Expr) -> Option<Blocks> {
     let bits = format.bits.next_power_of_two().max(2);
     let middle = 1 << (format.bits - 1);
     let (bias, zero) = match (is_whole(zero), zero.as_constant(), quantized.has_offset()) {
+        _ if format.levels.is_some() => (Bias::Levels, 0),
         (true, Some(zero), false) => (Bias::None, zero.to_f64() as i32 - format.least),
         (true, None, false) => (Bias::ZeroPoint, 0),
         (true, Some(zero), true) => (Bias::Offset, zero.to_f64() as i32 - format.least),
         _ => (Bias::Offset, middle),
     };
+    let fits_a_half = matches!(bias, Bias::None | Bias::ZeroPoint);
     let scale_type = match scale.kind() {
-        Kind::Cast(half) if half.dtype().is_half() && bias != Bias::Offset => half.dtype(),
+        Kind::Cast(half) if half.dtype().is_half() && fits_a_half => half.dtype(),
         _ => DType::F32,
     };
     Some(Blocks {
@@ -59,7 +69,7 @@ pub(super) fn of(graph: &Graph, axes: &Axes, b: &Expr) -> Option<Blocks> {
         bias,
         zero,
         scale_type,
-        rounds_partner: format.partner == DType::I8,
+        rounds_partner: format.partner == DType::I8 && bias != Bias::Levels,
     })
 }
 
@@ -68,7 +78,7 @@ pub(super) fn stored(blocks: Blocks, quantized: &Quantized) -> Stored {
     let Quantized { format, code, zero, scale, offset } = quantized;
     let zero = zero - zero.literal(format.least.into());
     let bias = match blocks.bias {
-        Bias::None => None,
+        Bias::None | Bias::Levels => None,
         Bias::ZeroPoint => Some(zero),
         Bias::Offset => Some((zero.literal(blocks.zero.into()) - zero) * scale + offset),
     };

@@ -131,6 +131,16 @@ fn deal<T: Copy>(
     }
 }
 
+/// Gives each record of a `strip` its copy of the `F32` `levels`.
+fn write_levels(strip: &mut [[u8; 4]], blocks: Blocks, levels: &[Scalar]) {
+    let first = blocks.number_place(1, 0).word as usize;
+    for record in strip.chunks_exact_mut(blocks.record_words() as usize) {
+        for (word, level) in record[first..].iter_mut().zip(levels) {
+            *word = (level.bits() as u32).to_le_bytes();
+        }
+    }
+}
+
 /// Deals out all the codes of a file's byte at once, where they go to one word and lie alike in each.
 struct ByteDealer<'a> {
     rows: ByteRows<'a>,
@@ -214,7 +224,8 @@ pub(super) fn numbers_fit(
 /// Fills `bytes`, which are zero, with the right operand `b`.
 pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, bytes: &mut [u8]) {
     let blocks = layout.blocks();
-    let stored = blocks::stored(blocks, b.as_quantized().expect("it has blocks"));
+    let quantized = b.as_quantized().expect("it has blocks");
+    let stored = blocks::stored(blocks, quantized);
     let codes = reader(graph, &stored.code, axes, 1);
     let numbers =
         stored.numbers.iter().map(|part| reader(graph, part, axes, blocks.length)).collect_vec();
@@ -249,6 +260,9 @@ pub(super) fn pack(graph: &Graph, b: &Expr, axes: &Axes, layout: CodeLayout, byt
             {
                 deal(strip, words, places, reader.read(row, scratch), as_scale_type);
             }
+        }
+        if let Some(levels) = &quantized.format.levels {
+            write_levels(strip, blocks, levels);
         }
     });
 }

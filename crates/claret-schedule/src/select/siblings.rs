@@ -3,7 +3,7 @@
 
 use claret_graph::fuse::{Anchor, Fused, Group, Rows, Store};
 use claret_graph::{Axes, Expr, Graph, Kind, Matrices, Tensor};
-use claret_kernel::ir::Blocks;
+use claret_kernel::ir::{Bias, Blocks};
 use claret_kernel::{DType, DeviceClass, Target};
 
 use super::blocks;
@@ -36,8 +36,10 @@ fn storage(
     }
     // Weights that the model rounds to 16 bits need not be, if it rounds the results too.
     let may_be_exact = matches!(b.kind(), Kind::Dequantize(_)) || round_results(&group.stores);
-    let decodes = target.class != DeviceClass::Cpu || target.panel.is_some();
-    blocks::of(graph, axes, b).filter(|_| may_be_exact && decodes).map(Storage::Codes)
+    let blocks = blocks::of(graph, axes, b)?;
+    let has_records = target.class != DeviceClass::Cpu && blocks.bias != Bias::Levels;
+    let decodes = has_records || target.panel.is_some();
+    (may_be_exact && decodes).then_some(Storage::Codes(blocks))
 }
 
 /// The bits of `operand` as a `dtype`, with its padding still outermost.

@@ -19,6 +19,8 @@ enum Bias {
     ZeroPoint,
     FractionalZero,
     Offset,
+    /// Codes pick from a table.
+    Levels,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,11 +70,12 @@ impl Layer {
         };
         let count = f64::from(1 << bits);
         let code = |x: f64| ((x + 1.0) / 2.0 * count).floor().min(count - 1.0);
+        let level = |code: f64| (code * code - 4.0 * count) / count;
         let blocks = [columns, depth.div_ceil(block)];
         let (codes, code_values) = self.constant(U8, &[columns, depth], code);
         let (scales, scale_values) = self.constant(dtype, &blocks, |x| x * 4.0 * size / count);
         let (biases, bias_values) = match bias {
-            Bias::None | Bias::ZeroPoint => self.constant(U8, &blocks, code),
+            Bias::None | Bias::ZeroPoint | Bias::Levels => self.constant(U8, &blocks, code),
             Bias::FractionalZero => self.constant(dtype, &blocks, |x| x + count / 2.0),
             Bias::Offset => self.constant(dtype, &blocks, |x| x * size),
         };
@@ -91,17 +94,23 @@ impl Layer {
                 Bias::None => linear(middle),
                 Bias::ZeroPoint | Bias::FractionalZero => linear(of_block(biases)),
                 Bias::Offset => Quantized { offset: of_block(biases), ..linear(middle) },
+                Bias::Levels => Quantized {
+                    format: Format::table((0..1 << bits).map(|code| level(code.into()) as f32)),
+                    ..linear(middle.literal(0.0))
+                },
             };
             Expr::from(quantized).cast(dtype)
         });
         let values = Nd::from_fn(&[depth, columns], |i| {
             let at = [i[1], i[0] / block];
+            let code = code_values.at(&[i[1], i[0]]);
             let (zero, offset) = match bias {
+                Bias::Levels => (code - level(code), 0.0),
                 Bias::None => (count / 2.0, 0.0),
                 Bias::ZeroPoint | Bias::FractionalZero => (bias_values.at(&at), 0.0),
                 Bias::Offset => (count / 2.0, bias_values.at(&at)),
             };
-            (code_values.at(&[i[1], i[0]]) - zero) * scale_values.at(&at) + offset
+            (code - zero) * scale_values.at(&at) + offset
         });
         (weights, values)
     }
@@ -223,6 +232,13 @@ fn four_bits_at_any_number_of_rows() {
             [["Gemv"], ["Gemv"], ["Contract"]]
         );
     }
+}
+
+#[test]
+fn codes_that_pick_from_a_table() {
+    let kind = Kind::Codes { bits: 4, block: 64, bias: Bias::Levels };
+    check_linear(F32, kind, [300, 19], &[1, 20], 1);
+    check_linear(F16, kind, [128, 33], &[3], 1);
 }
 
 #[test]

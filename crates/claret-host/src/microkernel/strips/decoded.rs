@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use claret_kernel::ir::Blocks;
 
 use super::STRIP;
-use super::exact::Exact;
+use super::decoder::{Decoder, Integers, Levels};
 use super::record::Record;
 use crate::microkernel::{Floats, Operands, Step, Widen, tiles};
 
@@ -38,9 +38,12 @@ pub(super) unsafe fn multiply<S: Widen>(simd: S, operands: &Operands) {
                     // SAFETY: the strip has a record for each block, and a slice is whole blocks.
                     unsafe {
                         match operands.format.bits() {
-                            2 => decode::<S, 2>(simd, record, to, width),
-                            4 => decode::<S, 4>(simd, record, to, width),
-                            _ => decode::<S, 8>(simd, record, to, width),
+                            _ if operands.format.has_levels() => {
+                                decode::<S, Levels>(simd, record, to, width)
+                            }
+                            2 => decode::<S, Integers<S, 2>>(simd, record, to, width),
+                            4 => decode::<S, Integers<S, 4>>(simd, record, to, width),
+                            _ => decode::<S, Integers<S, 8>>(simd, record, to, width),
                         }
                     }
                 }
@@ -64,20 +67,20 @@ pub(super) unsafe fn multiply<S: Widen>(simd: S, operands: &Operands) {
 /// Writes a row of weights for each term of `record`, so many floats apart as `stride`.
 ///
 /// # Safety
-/// The record must exist, and there must be room at `to` for those rows.
+/// The record must exist, `D` must be for its codes, and there must be room at `to` for those rows.
 #[inline(always)]
-unsafe fn decode<S: Widen, const BITS: u32>(simd: S, record: Record, to: *mut f32, stride: usize) {
-    let per_word = (32 / BITS) as usize;
+unsafe fn decode<S: Widen, D: Decoder<S>>(simd: S, record: Record, to: *mut f32, stride: usize) {
+    let per_word = D::PER_WORD;
     for vector in 0..STRIP / S::F32_LANES {
         // SAFETY: the caller promises the record, with a code for each term, and the room.
         unsafe {
-            let zeros = record.zeros(simd, vector);
+            let decoder = D::new(simd, record, vector);
             let scales = record.scales(simd, vector);
             let offsets = record.offsets(simd, vector).unwrap_or(simd.splat_f32s(0.0));
             for word in 0..record.format.length() / per_word {
                 let words = record.codes::<S>(word, vector);
                 for within in 0..per_word {
-                    let steps = Exact(simd).steps::<BITS>(words, within, zeros);
+                    let steps = decoder.decode(simd, words, within);
                     let row = to.add((word * per_word + within) * stride).cast::<S::f32s>();
                     row.add(vector).write_unaligned(simd.mul_add_e_f32s(steps, scales, offsets));
                 }

@@ -1,20 +1,18 @@
-//! Strips times a few rows of floats. A code becomes a float with no conversion: it is made the low
-//! bits of the fraction of a power of two, which is then subtracted with the zero point.
+//! Strips times a few rows of floats, with each weight decoded in a register.
 
 // Arrays that are indexed by constants stay in registers.
 #![allow(clippy::needless_range_loop)]
 
 use bytemuck::{Pod, Zeroable};
-use claret_kernel::ir::{Blocks, Panel};
+use claret_kernel::ir::Panel;
 
+use super::decoder::{Decoder, Integers, Levels};
 use super::record::Record;
 use super::{Accumulators, Method, STRIP, WIDEST, padded};
 use crate::microkernel::Widen;
 
 /// The terms in a run, which are those of the shortest block.
 const TERMS: usize = 16;
-/// The power of two whose last bit stands for 1.
-const POWER: f32 = (1 << (f32::MANTISSA_DIGITS - 1)) as f32;
 /// A tile of few rows keeps each sum in pieces, for this many in all, so that none waits for itself.
 const CHAINS: usize = 4;
 
@@ -29,31 +27,12 @@ pub(in crate::microkernel) struct Run {
 pub(in crate::microkernel) struct Exact<S>(pub S);
 
 impl<S: Widen> Exact<S> {
-    /// The code of the term that is so far `within` each of `words`, less its zero point.
-    #[inline(always)]
-    pub(super) fn steps<const BITS: u32>(
-        self,
-        words: S::u32s,
-        within: usize,
-        zeros: S::f32s,
-    ) -> S::f32s {
-        let Self(simd) = self;
-        let shift = simd.splat_u32s(Blocks::code_shift(BITS, within as u32));
-        let moved = simd.wrapping_dyn_shr_u32s(words, shift);
-        let codes = simd.and_u32s(moved, simd.splat_u32s((1 << BITS) - 1));
-        let raised = simd.or_u32s(codes, simd.splat_u32s(POWER.to_bits()));
-        simd.sub_f32s(
-            simd.transmute_f32s_u32s(raised),
-            simd.add_f32s(zeros, simd.splat_f32s(POWER)),
-        )
-    }
-
     /// Adds the products of one block's `runs` with one `vector` of `record` to `totals`.
     ///
     /// # Safety
-    /// The record must exist.
+    /// The record must exist, and `D` must be for its codes.
     #[inline(always)]
-    unsafe fn add_block<const BITS: u32, const HEIGHT: usize>(
+    unsafe fn add_block<D: Decoder<S>, const HEIGHT: usize>(
         self,
         runs: &[[Run; HEIGHT]],
         record: Record,
@@ -61,10 +40,10 @@ impl<S: Widen> Exact<S> {
         totals: &mut [S::f32s; HEIGHT],
     ) {
         let Self(simd) = self;
-        let per_word = (32 / BITS) as usize;
+        let per_word = D::PER_WORD;
         let chains = CHAINS.div_ceil(HEIGHT);
         // SAFETY: the caller promises it.
-        let zeros = unsafe { record.zeros(simd, vector) };
+        let decoder = unsafe { D::new(simd, record, vector) };
         let mut sums = [[S::f32s::zeroed(); CHAINS]; HEIGHT];
         for (number, run) in runs.iter().enumerate() {
             for word in 0..TERMS / per_word {
@@ -72,7 +51,7 @@ impl<S: Widen> Exact<S> {
                 let words =
                     unsafe { record.codes::<S>(number * (TERMS / per_word) + word, vector) };
                 for within in 0..per_word {
-                    let steps = self.steps::<BITS>(words, within, zeros);
+                    let steps = decoder.decode(simd, words, within);
                     for row in 0..HEIGHT {
                         let term = simd.splat_f32s(run[row].terms[word * per_word + within]);
                         let sum = &mut sums[row][within % chains];
@@ -126,7 +105,16 @@ impl<S: Widen> Method for Exact<S> {
                 record = first;
                 for block in group.chunks(per_block) {
                     // SAFETY: the caller promises a record for each block.
-                    unsafe { self.add_block::<BITS, HEIGHT>(block, record, vector, &mut totals) };
+                    unsafe {
+                        let totals = &mut totals;
+                        if BITS == 4 && record.format.has_levels() {
+                            self.add_block::<Levels, HEIGHT>(block, record, vector, totals);
+                        } else {
+                            self.add_block::<Integers<S, BITS>, HEIGHT>(
+                                block, record, vector, totals,
+                            );
+                        }
+                    }
                     record = record.after(1);
                 }
                 for row in 0..HEIGHT {

@@ -4,6 +4,7 @@
 //! product of one tile thus reads its weights once, in the order that they are stored.
 
 mod decoded;
+mod decoder;
 mod exact;
 mod record;
 #[cfg(target_arch = "x86_64")]

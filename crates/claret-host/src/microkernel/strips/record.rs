@@ -48,6 +48,10 @@ impl Format {
         self.bits.into()
     }
 
+    pub(super) fn has_levels(self) -> bool {
+        self.bias == Bias::Levels as u8
+    }
+
     /// The terms in a block.
     pub(super) fn length(self) -> usize {
         self.length.into()
@@ -86,14 +90,20 @@ impl Record {
         unsafe { words.add(vector).read_unaligned() }
     }
 
+    /// Where its numbers start.
+    #[inline(always)]
+    fn numbers(self) -> *const u8 {
+        let codes = self.format.length() * usize::from(self.format.bits) / 8 * STRIP;
+        self.start.cast::<u8>().wrapping_add(codes)
+    }
+
     /// # Safety
     /// The record must exist, and have this `number`.
     #[inline(always)]
     unsafe fn number<S: Widen>(self, simd: S, number: usize, vector: usize) -> S::f32s {
-        let codes = self.format.length() * usize::from(self.format.bits) / 8 * STRIP;
         let bytes = usize::from(self.format.number_bytes);
         let position = number * STRIP + vector * S::F32_LANES;
-        let first = self.start.cast::<u8>().wrapping_add(codes + position * bytes);
+        let first = self.numbers().wrapping_add(position * bytes);
         prefetch_after(first, vector);
         // SAFETY: the caller promises it.
         unsafe { simd.floats(first, bytes) }
@@ -105,6 +115,16 @@ impl Record {
     pub(super) unsafe fn scales<S: Widen>(self, simd: S, vector: usize) -> S::f32s {
         // SAFETY: every record has scales.
         unsafe { self.number(simd, 0, vector) }
+    }
+
+    /// What the codes stand for.
+    ///
+    /// # Safety
+    /// The record must exist, and its format must have levels.
+    #[inline(always)]
+    pub(super) unsafe fn levels(self) -> [f32; STRIP] {
+        // SAFETY: they follow the scales, which are then floats too.
+        unsafe { self.numbers().cast::<[f32; STRIP]>().add(1).read_unaligned() }
     }
 
     /// What is subtracted from the codes.
