@@ -8,7 +8,8 @@ use cranelift_codegen::ir::types::F32;
 use cranelift_codegen::ir::{self, InstBuilder, Value};
 
 use super::emit::Emitter;
-use super::lanes::{Granularity, Parts};
+use super::lanes::{Granularity, Parts, Width};
+use crate::x86::{ROUND_TO_HALVES, WIDEN_HALVES};
 
 /// The difference between the exponent biases of `f32` and `f16`, in place in an `f32`.
 const REBIAS: i64 = (127 - 15) << 23;
@@ -30,8 +31,17 @@ impl Emitter<'_> {
     }
 
     pub(super) fn convert(&mut self, from: DType, to: DType, part: ir::Type, x: Value) -> Value {
+        let converts_halves = part.is_vector() && self.width != Width::CRANELIFT;
         match (from, to) {
             _ if from == to => x,
+            (DType::F16, _) if converts_halves => {
+                let bits = self.apply(WIDEN_HALVES, x, x);
+                self.reinterpret(part, bits)
+            }
+            (_, DType::F16) if converts_halves => {
+                let bits = self.reinterpret(part, x);
+                self.apply(ROUND_TO_HALVES, bits, bits)
+            }
             (DType::F16, _) => self.widen_half(part, x),
             (_, DType::F16) => self.round_to_half(part, x),
             (DType::Bool, _) => {

@@ -15,9 +15,15 @@ mod select;
 mod writer;
 
 use cranelift_codegen::Context;
+use cranelift_codegen::ir::Opcode;
 
 pub(crate) use self::assemble::MachineCode;
 use self::encode::Isa;
+
+/// Cranelift has no conversions for vectors of halves. These instructions, which have no rules and no
+/// other use, stand for them. Each takes the bits of its operand twice, in lanes of 32.
+pub(crate) const WIDEN_HALVES: Opcode = Opcode::UsubSat;
+pub(crate) const ROUND_TO_HALVES: Opcode = Opcode::SsubSat;
 
 /// Code for a graph that is legal for vectors of so many `lanes`.
 pub(super) fn compile_gangs(

@@ -8,6 +8,8 @@ use claret_kernel::DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U16, U32, U64}
 use claret_kernel::ir::{Address, BufferDecl, BufferId, Op, Space, Stmt, ValueId};
 use claret_kernel::{BinaryOp, Builder, Kernel, Scalar, Target};
 use claret_testing::conformance as suite;
+use half::f16;
+use itertools::iproduct;
 
 use crate::{bytes, run_on, values};
 
@@ -177,4 +179,26 @@ fn spilled_and_permuted_vectors() {
         let expected = (0..16 * COUNT).map(|at| at / 16 * 16 + (at + at / 16) % 16 + 3);
         assert_eq!(values::<i32>(&data[0]), Vec::from_iter(expected));
     });
+}
+
+/// Every half is widened, multiplied so that some fall on a tie or overflow, and rounded again.
+#[test]
+fn halves_are_converted_in_whole_vectors() {
+    const FACTORS: [f32; 4] = [1.0, 1.0 + 1.0 / 4096.0, 1.0 + 1.0 / 2048.0, 1.5];
+    let halves: Vec<u16> = (0..=u16::MAX).collect();
+    let hosts = hosts();
+    for ((host, _), lanes, factor) in iproduct!(&hosts, [4, 8, 16], FACTORS) {
+        let k = Builder::new("test", [1, 1, 1]);
+        let at = k.group_id(0) * k.int(lanes as i32);
+        let floats = k.input(F16).at(at).lanes(lanes).load().cast(F32) * f64::from(factor);
+        k.output(F16).at(at).store(floats.cast(F16));
+        let mut data = [bytes(&halves), bytes(&halves)];
+        let groups = [halves.len() as u32 / lanes, 1, 1];
+        run_on(host, &widened(&k.finish()), groups, &mut data, &[]);
+        for (&bits, got) in halves.iter().zip(values::<u16>(&data[1])) {
+            let expected = f16::from_f32(f16::from_bits(bits).to_f32() * factor);
+            let is_nan_too = expected.is_nan() && f16::from_bits(got).is_nan();
+            assert!(got == expected.to_bits() || is_nan_too, "{bits:#x} times {factor}: {got:#x}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Loads and stores. Cranelift's extending loads and truncating stores work on vectors here too.
 
-use cranelift_codegen::ir::types::{I8, I32};
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 use regalloc2::{Operand, RegClass, VReg};
 
 use super::vector::for_type;
@@ -76,49 +76,6 @@ impl Selector<'_> {
         }))
     }
 
-    /// The address and offset that `store` copies a vector of 16-bit lanes from, if they are still there.
-    pub(super) fn copied_halves(
-        &self,
-        store: Inst,
-        opcode: Opcode,
-        value: Value,
-    ) -> Option<(Value, i32)> {
-        let InstructionData::Load { opcode: Opcode::Uload16, arg, offset, .. } =
-            self.nearby(value)?
-        else {
-            return None;
-        };
-        let dfg = &self.function.dfg;
-        let earlier =
-            std::iter::successors(Some(store), |&inst| self.function.layout.prev_inst(inst));
-        let mut between = earlier.skip(1).take_while(|&inst| dfg.inst_results(inst) != [value]);
-        let writes =
-            |inst| dfg.insts[inst].opcode().can_store() || dfg.insts[inst].opcode().is_call();
-        let is_copy = opcode == Opcode::Istore16 && self.type_of(value).lane_count() >= 8;
-        (is_copy && !between.any(writes)).then_some((arg, offset.into()))
-    }
-
-    /// Copies the 16-bit lanes of a `ty` with no widening, between addresses with offsets.
-    pub(super) fn copy_halves(
-        &mut self,
-        ty: Type,
-        from: (Value, i32),
-        to: (Value, i32),
-    ) -> Option<()> {
-        let narrow = I32.by(ty.lane_count() / 2)?;
-        let packed = self.load(Opcode::Load, narrow, from.0, from.1)?;
-        let operands = [vec![Operand::reg_use(packed)], self.address(to.0)?].concat();
-        self.emit(operands, move |a, places| {
-            let place = Rm::sum(&places[1..], to.1);
-            a.vector(
-                Vector::MovupsStore,
-                narrow.bits(),
-                Operands::store(place, places[0].register()),
-            );
-        });
-        Some(())
-    }
-
     pub(super) fn store(
         &mut self,
         opcode: Opcode,
@@ -127,7 +84,6 @@ impl Selector<'_> {
         offset: i32,
     ) -> Option<()> {
         let ty = self.type_of(value);
-        let mut from = self.get(value)?;
         let terms = self.address(address)?;
         let lane_size = match opcode {
             Opcode::Store => exact_size(ty),
@@ -137,15 +93,21 @@ impl Selector<'_> {
         };
         let operands = |from| [vec![Operand::reg_use(from)], terms].concat();
         if ty.is_int() {
+            let from = self.get(value)?;
             self.emit(operands(from), move |a, places| {
                 a.store(lane_size, Rm::sum(&places[1..], offset), places[0].register());
             });
             return Some(());
         }
 
-        if lane_size != Size::Dword {
-            from = self.truncate_lanes(ty, from, lane_size as u8)?;
-        }
+        let from = match lane_size {
+            Size::Word => self.pack_halves(ty, value)?,
+            Size::Byte => {
+                let lanes = self.get(value)?;
+                self.truncate_lanes(ty, lanes, 1)?
+            }
+            _ => self.get(value)?,
+        };
         let bits = 8 * lane_size as u32 * ty.lane_count();
         let op = match bits {
             32 => Vector::MovssStore,

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod compare;
+mod halves;
 mod integer;
 mod lanes;
 mod memory;
@@ -24,8 +25,9 @@ use crate::memory::ALIGNMENT;
 struct Selector<'f> {
     function: &'f ir::Function,
     writer: Writer,
-    /// The block that is being translated.
+    /// The block and the instruction that are being translated.
     block: ir::Block,
+    inst: Option<ir::Inst>,
     /// The registers that stand for the values in use.
     wanted: FxHashMap<Value, VReg>,
     /// Where each stack slot is in the frame.
@@ -44,6 +46,7 @@ pub(super) fn function(context: &Context, isa: Isa) -> Option<Code> {
         function,
         writer: Writer::new(isa),
         block: function.layout.entry_block()?,
+        inst: None,
         wanted: FxHashMap::default(),
         slots: FxHashMap::default(),
     };
@@ -72,6 +75,7 @@ fn register_bits(ty: Type) -> u32 {
 
 impl Selector<'_> {
     fn instruction(&mut self, inst: ir::Inst) -> Option<()> {
+        self.inst = Some(inst);
         let dfg = &self.function.dfg;
         let data = dfg.insts[inst];
         let args = dfg.inst_args(inst);
@@ -80,9 +84,6 @@ impl Selector<'_> {
         let holder = match data {
             InstructionData::CallIndirect { .. } => self.call(args)?,
             InstructionData::Store { opcode, args: [value, address], offset, .. } => {
-                if let Some(from) = self.copied_halves(inst, opcode, value) {
-                    return self.copy_halves(self.type_of(value), from, (address, offset.into()));
-                }
                 return self.store(opcode, value, address, offset.into());
             }
             _ if data.opcode().can_store() => return None,

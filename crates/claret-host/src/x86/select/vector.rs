@@ -11,12 +11,13 @@ use super::{Selector, register_bits};
 use crate::x86::encode::Operands;
 use crate::x86::encode::Vector::{self, *};
 use crate::x86::writer::Select;
+use crate::x86::{ROUND_TO_HALVES, WIDEN_HALVES};
 
 const SIGN_BIT: u32 = 1 << 31;
 
-/// The immediate of `roundps`.
+/// The immediate of `roundps` and `cvtps2ph`.
 #[derive(Clone, Copy)]
-enum Rounding {
+pub(super) enum Rounding {
     Nearest,
     Down,
     Up,
@@ -76,6 +77,11 @@ impl Selector<'_> {
             }
             (Unary { .. } | LoadNoOffset { opcode: Opcode::Bitcast, .. }, &[x]) => {
                 self.vector_unary(opcode, ty, x)?
+            }
+            (_, &[x, _]) if opcode == WIDEN_HALVES => self.widen_halves(ty, x)?,
+            (_, &[x, _]) if opcode == ROUND_TO_HALVES => {
+                let halves = self.round_to_packed_halves(ty, x)?;
+                self.unary(Pmovzxwd, ty, halves, None)
             }
             (Binary { .. }, &[x, y]) => self.vector_binary(opcode, ty, x, y)?,
             (_, &[x, y, z]) if opcode == Opcode::Fma => self.fma(ty, x, y, z)?,
