@@ -20,9 +20,12 @@ pub struct Axes {
 
 impl Axes {
     /// The roles of the axes `kept` in a sum of `a * b` along `over`, if that is worth a contraction.
-    /// With hardly any columns there is nothing to reuse, as in a depthwise convolution.
+    /// With hardly any columns there is nothing to reuse, as in a depthwise convolution, unless a
+    /// window is deep, as in the layer that makes an image's three colours.
     pub(crate) fn of_product(kept: &[Var], over: &[Var], a: &Expr, b: &Expr) -> Option<Self> {
         const FEWEST_COLUMNS: i64 = 4;
+        const FEWEST_DEEP_COLUMNS: i64 = 2;
+        const DEEP_WINDOW_TERMS: i64 = 128;
 
         let mut axes = Self { k: over.into(), ..Self::default() };
         for axis in kept {
@@ -33,7 +36,9 @@ impl Axes {
             };
             role.push(axis.clone());
         }
-        (!over.is_empty() && !volume(&axes.n).is_below(FEWEST_COLUMNS)).then_some(axes)
+        let is_deep_window = over.len() > 1 && !volume(over).is_below(DEEP_WINDOW_TERMS);
+        let fewest = if is_deep_window { FEWEST_DEEP_COLUMNS } else { FEWEST_COLUMNS };
+        (!over.is_empty() && !volume(&axes.n).is_below(fewest)).then_some(axes)
     }
 }
 

@@ -6,7 +6,7 @@ use claret_kernel::BinaryOp;
 use itertools::iproduct;
 
 use crate::harness::{
-    VENUES, check, check_at, check_configs, constant, input, launches, relu, wide_configs,
+    VENUES, check, check_at, check_configs, constant, input, launches, relu, sized, wide_configs,
 };
 use crate::nd::Nd;
 
@@ -166,6 +166,29 @@ fn convolutions_of_any_image_size() {
     let layers =
         [Conv::new([3, 8], 3), Conv { stride: 2, padding: [0, 1], ..Conv::new([8, 8], 3) }];
     check_chain(&layers, [-1, 3, -2, -3], &[[1, 3, 2, 2], [2, 3, 7, 12]]);
+}
+
+/// A CPU leaves out the lines for which a slice is all padding, with and without staging by lines.
+#[test]
+fn deep_windows_that_are_mostly_padding() {
+    let dilated = |dilation| Conv { dilation, padding: [dilation; 2], ..Conv::new([64, 6], 3) };
+    let lopsided = Conv { stride: 2, padding: [4, 1], ..Conv::new([64, 3], 3) };
+    let cases = [(dilated(3), [2, 5, 4]), (dilated(6), [1, 8, 5]), (lopsided, [2, 3, 6])];
+    let cases = cases.into_iter().chain([(Conv::new([64, 2], 3), [2, 2, 25])]);
+    for (layer, [batch, height, width]) in cases.take(sized(4, 1)) {
+        let first = Conv::new([2, 64], 1);
+        let mut graph = Graph::new();
+        let x = input(&mut graph, &[-1, 2, -2, -3]);
+        let hidden = first.add(&mut graph, x);
+        let y = layer.add(&mut graph, hidden);
+        graph.output(y);
+        let x = Nd::random(&[batch, 2, height, width], 1);
+        let examples = [(vec![x.clone()], vec![layer.apply(&first.apply(&x))])];
+        let host = &VENUES[0];
+        for config in 0..sized(12, 1) {
+            check_at(host, config, &graph, &examples);
+        }
+    }
 }
 
 #[test]

@@ -165,6 +165,17 @@ impl<'e, 'k> Block<'e, 'k> {
         }
     }
 
+    /// Runs `body` for each line of an image that its rows reach into.
+    pub fn each_line(&self, body: impl FnOnce(&Index)) {
+        let e = self.e;
+        let (x, outer) = self.contraction.axes.m.split_last().expect("an image has lines");
+        let lines = volume(outer);
+        let first = &self.rows.origin / x.extent();
+        let end = (&self.rows.origin + self.rows.inside()).div_ceil(x.extent());
+        let count = e.bind(e.index(&(end - &first)), &lines + 1);
+        e.repeat(count, |number| body(&e.bind(e.index(&(first + number)), lines)));
+    }
+
     pub fn totals(&self, accumulators: impl Iterator<Item = Variable<'k>>) -> Totals<'k> {
         let summation = self.e.summation;
         let blocked = accumulators.filter(|_| summation != Summation::Sequential);

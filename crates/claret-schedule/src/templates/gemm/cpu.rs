@@ -3,15 +3,16 @@
 
 use claret_graph::Tensor;
 use claret_kernel::ir::Blocks;
-use claret_kernel::{Compensated, DType, Index, PanelShape, Place};
+use claret_kernel::{Compensated, DType, Index, PanelShape, Place, Value};
 
 use super::block::Block;
 use super::cpu_configs::{panel_width, run};
-use super::lines::Lines;
+use super::lines::{Lines, StagedLine};
+use super::padding::Padding;
 use crate::emit::Summation;
 use crate::matrix::panels::{Extents, Panels, Strips, word};
 use crate::matrix::tile::Tile;
-use crate::matrix::window::Window;
+use crate::matrix::window::{Span, Window};
 use crate::task::Right;
 use crate::task::packing::PanelTypes;
 
@@ -23,25 +24,9 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
     let new_tile =
         || Tile::local(e, types.c, tile.rows, block.layout.atom.sum_stride(tile.columns));
     let sums = new_tile();
-    let multiply = |turn: Index| {
-        if let Some(lines) = Lines::used(block.contraction, block.layout, e.target) {
-            return multiply_lines(block, &turn, lines, &sums, shape, types);
-        }
-        let left = block.left(&turn);
-        let a = left.in_place(e, types.a).unwrap_or_else(|| stage_left(block, &left, types));
-        let extents = Extents {
-            rows: block.rows.inside(),
-            columns: block.columns.inside(),
-            depth: left.columns.inside(),
-        };
-        let adds = e.holds(&(&turn - 1));
-        match block.contraction.b {
-            Right::Strips(tensor, blocks) => {
-                right_strips(block, &turn, tensor, blocks).multiply(e, &sums, &a, &extents, adds);
-            }
-            _ => right_panels(block, &turn, shape, types).multiply(e, &sums, &a, &extents, adds),
-        }
-    };
+    let padding = Padding::of(block);
+    let product = Product { block, shape, types, sums: &sums, padding };
+    let multiply = |turn: Index| product.add_slice(&turn);
     let each_vector = |totals: &Tile<'k>, update: &dyn Fn(Place<'k>, Place<'k>)| {
         e.repeat(block.rows.inside(), |row| {
             e.repeat(block.columns.inside().div_ceil(shape.lanes), |vector| {
@@ -52,11 +37,11 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
         });
     };
     let clear = |tile: &Tile<'k>| each_vector(tile, &|total, _| total.store(0));
+    // Under split-K, deep slices may be fewer than the pieces, so that some get no turn.
+    if block.contraction.piece.is_some() || product.padding.is_some() {
+        clear(&sums);
+    }
     if e.summation == Summation::Sequential {
-        // Under split-K, deep slices may be fewer than the pieces, so that some get no turn.
-        if block.contraction.piece.is_some() {
-            clear(&sums);
-        }
         block.each_turn(multiply, || ());
         return sums;
     }
@@ -73,25 +58,69 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
     totals
 }
 
-/// Multiplies the slice for `turn` into `sums`, a line of the image at a time.
-fn multiply_lines<'k>(
-    block: &Block<'_, 'k>,
-    turn: &Index,
-    lines: Lines,
-    sums: &Tile<'k>,
+/// A block's product, slice by slice.
+struct Product<'b, 'k> {
+    block: &'b Block<'b, 'k>,
     shape: PanelShape,
     types: PanelTypes,
-) {
-    let e = block.e;
-    let right = right_panels(block, turn, shape, types);
-    lines.each(block, turn, &left_room(block, types), |left, first_row, rows| {
+    sums: &'b Tile<'k>,
+    padding: Option<Padding<'b, 'k>>,
+}
+
+impl<'k> Product<'_, 'k> {
+    fn add_slice(&self, turn: &Index) {
+        let block = self.block;
+        match (Lines::used(block.contraction, block.layout, block.e.target), &self.padding) {
+            (Some(lines), _) => self.add_lines(turn, lines),
+            (None, Some(padding)) => padding.trim(turn, |rows| self.add_rows(turn, rows)),
+            (None, None) => self.add_rows(turn, block.rows.clone()),
+        }
+    }
+
+    /// Whether the slice for `turn` is added to the sums, and does not replace them.
+    fn adds(&self, turn: &Index) -> Value<'k> {
+        let e = self.block.e;
+        if self.padding.is_some() { e.k.constant(true) } else { e.holds(&(turn - 1)) }
+    }
+
+    /// Multiplies the slice for `turn` for some of the block's `rows`.
+    fn add_rows(&self, turn: &Index, rows: Span) {
+        let Self { block, shape, types, .. } = *self;
+        let e = block.e;
+        let sums = self.sums.from(&rows.origin - &block.rows.origin, 0);
+        let left = Window { rows, ..block.left(turn) };
+        let a = left.in_place(e, types.a).unwrap_or_else(|| stage_left(block, &left, types));
         let extents = Extents {
-            rows: rows.clone(),
+            rows: left.rows.inside(),
             columns: block.columns.inside(),
-            depth: lines.depth.into(),
+            depth: left.columns.inside(),
         };
-        right.multiply(e, &sums.from(first_row, 0), left, &extents, e.holds(&(turn - 1)));
-    });
+        let adds = self.adds(turn);
+        match block.contraction.b {
+            Right::Strips(tensor, blocks) => {
+                right_strips(block, turn, tensor, blocks).multiply(e, &sums, &a, &extents, adds);
+            }
+            _ => right_panels(block, turn, shape, types).multiply(e, &sums, &a, &extents, adds),
+        }
+    }
+
+    /// Multiplies the slice for `turn` a line of the image at a time.
+    fn add_lines(&self, turn: &Index, lines: Lines) {
+        let Self { block, shape, types, sums, .. } = *self;
+        let e = block.e;
+        let right = right_panels(block, turn, shape, types);
+        let room = left_room(block, types);
+        let add_line = |line: &Index| {
+            let StagedLine { left, first_row, rows } = lines.stage(block, turn, line, &room);
+            let extents =
+                Extents { rows, columns: block.columns.inside(), depth: lines.depth.into() };
+            right.multiply(e, &sums.from(first_row, 0), &left, &extents, self.adds(turn));
+        };
+        block.each_line(|line| match &self.padding {
+            Some(padding) => e.k.when(padding.spares(turn, line), || add_line(line)),
+            None => add_line(line),
+        });
+    }
 }
 
 /// A tile of local memory with room for so many `rows` of 32-bit `words`.

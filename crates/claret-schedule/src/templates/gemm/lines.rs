@@ -7,7 +7,6 @@
 
 use std::slice;
 
-use claret_graph::fuse::volume;
 use claret_kernel::{Index, Target, Var};
 
 use super::block::Block;
@@ -32,6 +31,13 @@ pub(super) struct Lines {
     pub depth: u32,
     /// The terms by which one window is past the one before it.
     pub step: u32,
+}
+
+/// The left operand for the rows of a block that are in one line.
+pub(super) struct StagedLine<'k> {
+    pub left: Tile<'k>,
+    pub first_row: Index,
+    pub rows: Index,
 }
 
 /// A span that is all inside its axis.
@@ -75,43 +81,38 @@ impl Lines {
         Self::of(contraction, target).filter(|lines| lines.depth == depth)
     }
 
-    /// Stages in `room` each line's part of the block's slice for `turn`. After each, it calls `multiply`
-    /// with that part, its first row in the block, and its number of rows.
-    pub fn each<'k>(
+    /// Stages in `room` one `line`'s part of the block's slice for `turn`.
+    pub fn stage<'k>(
         self,
         block: &Block<'_, 'k>,
         turn: &Index,
+        line: &Index,
         room: &Tile<'k>,
-        multiply: impl FnOnce(&Tile<'k>, &Index, &Index),
-    ) {
+    ) -> StagedLine<'k> {
         let Block { e, contraction, rows, .. } = block;
         let axes = &contraction.axes;
         let (x, outer) = axes.m.split_last().expect("the operand slides along an axis");
         let width = x.extent();
-        let end = &rows.origin + rows.inside();
         let bind = |index: Index, extent: Index| e.bind(e.index(&index), extent);
-        let first_line = &rows.origin / width;
-        let left = Tile::new(room.buffer, 0, self.step);
-        e.repeat(bind(end.div_ceil(width) - &first_line, volume(outer) + 1), |number| {
-            let line = bind(&first_line + number, volume(outer));
-            let start = &line * width;
-            let first = bind((&rows.origin - &start).greatest(0), width.clone());
-            let count = bind((&end - &start).least(width) - &first, width + 1);
-            let point = block.point.with(outer, &line);
-            let stage = |windows: Span, terms: std::ops::Range<u32>, to: &Tile<'k>| {
-                let element = |at: &Index, k: &Index| {
-                    point.with(slice::from_ref(x), at).with(&axes.k, k).expr(&contraction.a)
-                };
-                let columns = unclipped(block.first_term(turn) + terms.start, terms.len().into());
-                let channels = &axes.k[axes.k.len() - 1..];
-                let window = Window { element: Box::new(element), rows: windows, columns };
-                window.copy(e, to, run(channels));
+        let start = line * width;
+        let end = &rows.origin + rows.inside();
+        let first = bind((&rows.origin - &start).greatest(0), width.clone());
+        let count = bind((&end - &start).least(width) - &first, width + 1);
+        let point = block.point.with(outer, line);
+        let stage = |windows: Span, terms: std::ops::Range<u32>, to: &Tile<'k>| {
+            let element = |at: &Index, k: &Index| {
+                point.with(slice::from_ref(x), at).with(&axes.k, k).expr(&contraction.a)
             };
+            let columns = unclipped(block.first_term(turn) + terms.start, terms.len().into());
+            let channels = &axes.k[axes.k.len() - 1..];
+            let window = Window { element: Box::new(element), rows: windows, columns };
+            window.copy(e, to, run(channels));
+        };
 
-            stage(unclipped(first.clone(), count.clone()), 0..self.step, &left);
-            let last = bind(&first + &count - 1, width.clone());
-            stage(unclipped(last, 1.into()), self.step..self.depth, &left.from(&count, 0));
-            multiply(&left, &(start + first - &rows.origin), &count);
-        });
+        let left = Tile::new(room.buffer, 0, self.step);
+        stage(unclipped(first.clone(), count.clone()), 0..self.step, &left);
+        let last = bind(&first + &count - 1, width.clone());
+        stage(unclipped(last, 1.into()), self.step..self.depth, &left.from(&count, 0));
+        StagedLine { left, first_row: start + first - &rows.origin, rows: count }
     }
 }

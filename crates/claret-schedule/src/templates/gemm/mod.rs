@@ -13,6 +13,7 @@ pub(super) mod direct;
 mod epilogue;
 mod gpu_configs;
 mod lines;
+mod padding;
 mod pipeline;
 mod register_epilogue;
 mod register_tile;
