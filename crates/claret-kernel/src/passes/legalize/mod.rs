@@ -64,7 +64,7 @@ impl fmt::Display for Workaround {
             Self::PaddedTriples => "vectors of three are padded to four",
             Self::FloatAtomics => "float atomics are loops of compare-and-swap",
             Self::LocalMemoryShuffles => "sub-groups exchange values through local memory",
-            Self::PolynomialMath => "exp, erf, tanh, sin and cos are polynomials",
+            Self::PolynomialMath => "exp, erf, tanh and the like are polynomials",
             Self::CorrectedDivision => "division and square roots are corrected to round exactly",
             Self::OwnMathLibrary => "log, pow and the like come from claret's own maths library",
         })
@@ -329,12 +329,19 @@ impl<'k> Replay<'k> {
         }
     }
 
-    /// `op` as a fitted polynomial, if there is one and the target has nothing faster.
+    /// `op` as a polynomial, if models spend time in it and the target has nothing faster.
     fn fitted_function(&mut self, op: UnaryOp, x: Value<'k>) -> Option<Value<'k>> {
         if x.dtype() != DType::F32 || (self.target.math_library && self.target.fast_vector_math) {
             return None;
         }
-        let result = fitted::function(op, x, || self.general_function(op, x))?;
+        let suits_library = self.target.subnormals && self.target.exact_division;
+        let result = match op {
+            // ELU and softplus take these of every element.
+            UnaryOp::Expm1 | UnaryOp::Log1p if suits_library && self.target.math_library => {
+                math::unary(op, x)?
+            }
+            _ => fitted::function(op, x, || self.general_function(op, x))?,
+        };
         self.used.insert(Workaround::PolynomialMath);
         Some(result)
     }
