@@ -12,6 +12,7 @@ from bench.models.rows import (
     IMAGE_SIZE,
     ODD_SIZES,
     SEQUENCE_LENGTH,
+    SIGNAL_SHAPES,
     TEXT_MODELS,
     VOCABULARY_SIZE,
     Row,
@@ -31,6 +32,8 @@ def make_inputs(row: Row, seed: int = 0) -> Tensors:
     if row.model == "gpt2":
         cache = rng.standard_normal((row.batch, *CACHE_SHAPE), np.float32)
         return {"token": rng.integers(VOCABULARY_SIZE, size=(row.batch, 1)), "cache": cache}
+    if row.model in SIGNAL_SHAPES:
+        return {"signal": _signals(rng, (row.batch, *SIGNAL_SHAPES[row.model]))}
     images = _images(rng, row.batch, *ODD_SIZES.get(row.model, (IMAGE_SIZE, IMAGE_SIZE)))
     return {"spectrogram": images[:, 0].copy()} if row.model == "whisper" else {"image": images}
 
@@ -46,6 +49,11 @@ def _tokens(rng: np.random.Generator, batch: int) -> Tensors:
         "attention_mask": mask,
         "token_type_ids": (positions >= lengths // 2) * mask,
     }
+
+
+def _signals(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Each plane of the last two axes is one channel of an image."""
+    return _images(rng, math.prod(shape[:-2]), *shape[-2:])[:, 0].reshape(shape).copy()
 
 
 def _images(rng: np.random.Generator, batch: int, height: int, width: int) -> NDArray[Any]:

@@ -193,3 +193,36 @@ class SpeechEncoder(nn.Module):
 
     def forward(self, spectrogram: Any) -> Any:
         return self.encoder(spectrogram).last_hidden_state
+
+
+class WaveEncoder(nn.Module):
+    """wav2vec 2.0 base, from a waveform to its features."""
+
+    def __init__(self) -> None:
+        from transformers import Wav2Vec2Config, Wav2Vec2Model
+
+        super().__init__()
+        self.encoder = Wav2Vec2Model(Wav2Vec2Config(attn_implementation="sdpa"))
+
+    def forward(self, waveform: Any) -> Any:
+        return self.encoder(waveform).last_hidden_state
+
+
+def audio_codec() -> Any:
+    """EnCodec's encoder, of strided convolutions and an LSTM."""
+    from transformers import EncodecConfig, EncodecModel
+
+    return EncodecModel(EncodecConfig()).encoder
+
+
+class Segmenter(nn.Module):
+    """DeepLabV3, which has a pyramid of dilated convolutions."""
+
+    def __init__(self) -> None:
+        from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
+
+        super().__init__()
+        self.network = deeplabv3_mobilenet_v3_large(weights_backbone=None)
+
+    def forward(self, image: Any) -> Any:
+        return self.network(image)["out"]

@@ -19,9 +19,21 @@ TITLES = {
     "detector": "YOLO-style detector",
     "whisper": "Whisper base encoder",
     "gpt2": "GPT-2, one token after 301",
+    "resnext50_32x4d": "ResNeXt-50",
+    "regnet_y_800mf": "RegNetY-800MF",
+    "shufflenet_v2_x1_0": "ShuffleNetV2",
+    "r3d_18": "3-D ResNet-18",
+    "s3d": "S3D",
+    "vit_small": "ViT-S/16",
+    "deeplab": "DeepLabV3 on MobileNetV3",
+    "diffusion": "Diffusion U-Net",
+    "latent_decoder": "Latent decoder",
+    "super_resolution": "ESRGAN-style upscaler",
+    "wav2vec2": "wav2vec 2.0 base",
+    "encodec": "EnCodec encoder",
 }
 TEXT_MODELS = ("bert", "minilm")
-TRANSFORMERS = (*TEXT_MODELS, "vit", "swin", "whisper", "gpt2")
+TRANSFORMERS = (*TEXT_MODELS, "vit", "swin", "whisper", "gpt2", "vit_small", "wav2vec2")
 IMAGE_SIZE = 224
 # The height and width of other inputs, as awkward as each model allows. Whisper's are a
 # spectrogram's bands and frames.
@@ -33,6 +45,21 @@ ODD_SIZES = {
     "unet": (208, 304),
     "detector": (352, 608),
     "whisper": (80, 1102),
+    "resnext50_32x4d": (187, 233),
+    "regnet_y_800mf": (219, 245),
+    "shufflenet_v2_x1_0": (241, 197),
+    "vit_small": (528, 496),
+    "deeplab": (385, 513),
+    "super_resolution": (75, 101),
+}
+# The shapes of inputs that are not images, without the batch: clips, latents and waveforms.
+SIGNAL_SHAPES: dict[str, tuple[int, ...]] = {
+    "r3d_18": (3, 9, 97, 113),
+    "s3d": (3, 16, 225, 231),
+    "diffusion": (4, 36, 44),
+    "latent_decoder": (4, 19, 23),
+    "wav2vec2": (37001,),
+    "encodec": (1, 47000),
 }
 # A decoder's keys and values: layers, the two, heads, earlier tokens and features.
 CACHE_SHAPE = (12, 2, 12, 301, 64)
@@ -46,6 +73,9 @@ ROW_SETS = {
     # Models that the cost models were not fitted to.
     "wide": "efficientnet_b0:3 convnext_tiny:5 swin:3 densenet121:7 unet:1 detector:1 whisper:3 "
     "gpt2:1 gpt2:5",
+    # Grouped, 3-D and dilated convolutions, generators of images, and raw audio.
+    "kinds": "resnext50_32x4d:3 regnet_y_800mf:1 shufflenet_v2_x1_0:5 r3d_18:1 s3d:1 vit_small:1 "
+    "deeplab:1 diffusion:1 latent_decoder:1 super_resolution:1 wav2vec2:1 encodec:1",
 }
 
 
@@ -68,7 +98,8 @@ class Row:
 
     @property
     def title(self) -> str:
-        size = " at {}×{}".format(*ODD_SIZES[self.model]) if self.model in ODD_SIZES else ""
+        shape = (ODD_SIZES | SIGNAL_SHAPES).get(self.model)
+        size = f" at {'×'.join(map(str, shape))}" if shape else ""
         return f"{TITLES[self.model]}{size}, batch {self.batch}"
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from bench.common.tensors import Tensors
-from bench.models import networks
+from bench.models import generators, networks
 from bench.models.inputs import calibration_inputs
 from bench.models.rows import IMAGE_SIZE, ODD_SIZES, TEXT_MODELS, VOCABULARY_SIZE
 
@@ -15,11 +15,21 @@ BERT_SIZES = {
     "bert": {"num_hidden_layers": 12, "hidden_size": 768, "intermediate_size": 3072},
     "minilm": {"num_hidden_layers": 6, "hidden_size": 384, "intermediate_size": 1536},
 }
-TIMM_NAMES = {"vit": "vit_base_patch16_224", "swin": "swin_tiny_patch4_window7_224"}
+TIMM_NAMES = {
+    "vit": "vit_base_patch16_224",
+    "vit_small": "vit_small_patch16_224",
+    "swin": "swin_tiny_patch4_window7_224",
+}
 OWN_NETWORKS: dict[str, Any] = {
     "unet": networks.UNet,
     "detector": networks.Detector,
     "gpt2": networks.Decoder,
+    "deeplab": networks.Segmenter,
+    "diffusion": generators.DiffusionUNet,
+    "latent_decoder": generators.latent_decoder,
+    "super_resolution": generators.super_resolution,
+    "wav2vec2": networks.WaveEncoder,
+    "encodec": networks.audio_codec,
 }
 
 # The last layers of residual branches. At full strength a deep random network either amplifies
@@ -32,15 +42,20 @@ BRANCH_ENDS = {
     "bert": ("output.dense",),
     "minilm": ("output.dense",),
     "efficientnet_b0": ("block.3.1",),
-    "convnext_tiny": (),
     "swin": ("attn.proj", "fc2"),
-    "densenet121": (),
-    "unet": (),
     "detector": ("bottlenecks.0.1.1", "bottlenecks.1.1.1"),
     "whisper": ("out_proj", "fc2"),
     "gpt2": ("mix", "feed.3"),
+    "resnext50_32x4d": ("bn3",),
+    "regnet_y_800mf": ("f.c.1",),
+    "r3d_18": ("conv2.1",),
+    "vit_small": ("attn.proj", "fc2"),
+    "diffusion": ("second.2", "mix"),
+    "latent_decoder": ("second.2", "mix"),
+    "wav2vec2": ("out_proj", "output_dense"),
 }
 BRANCH_GAIN = 0.4
+BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class TextEncoder(nn.Module):
@@ -71,10 +86,11 @@ class TextEncoder(nn.Module):
 def create(model: str) -> Any:
     """The network with fresh seeded weights."""
     network = _architecture(model)
+    branch_ends = BRANCH_ENDS.get(model, ())
     torch.manual_seed(0)
     with torch.no_grad():
         for name, layer in network.named_modules():
-            _randomise(layer, BRANCH_GAIN if name.endswith(BRANCH_ENDS[model]) else 1.0)
+            _randomise(layer, BRANCH_GAIN if name.endswith(branch_ends) else 1.0)
         _calibrate(network, model)
     return network
 
@@ -117,15 +133,20 @@ def _architecture(model: str) -> Any:
 def _randomise(layer: Any, gain: float) -> None:
     """Sets a layer's own parameters, none to 0 or 1, so that dropping any changes the result."""
     for name, parameter in layer.named_parameters(recurse=False):
-        if name == "bias" and isinstance(layer, nn.BatchNorm2d):
+        if name == "bias" and isinstance(layer, BATCH_NORMS):
             # With half of each ReLU's inputs cut off, rounding errors grow at every layer.
             parameter.normal_(0.5 * gain, 0.3 * gain)
         elif name == "bias":
             parameter.normal_(0.0, 0.1 * gain)
-        elif isinstance(layer, nn.BatchNorm2d | nn.LayerNorm):
+        elif isinstance(layer, (*BATCH_NORMS, nn.LayerNorm, nn.GroupNorm)):
             parameter.uniform_(0.7 * gain, 1.3 * gain)
-        elif isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Linear):
+        elif isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear):
             parameter.normal_(0.0, gain * parameter[0].numel() ** -0.5)
+        elif name == "original0":
+            # The length of each filter, under weight normalisation.
+            parameter.uniform_(gain, 1.5 * gain)
+        elif isinstance(layer, nn.LSTM):
+            parameter.normal_(0.0, layer.hidden_size**-0.5)
         elif isinstance(layer, nn.ConvTranspose2d):
             parameter.normal_(0.0, gain * layer.in_channels**-0.5)
         else:
@@ -134,7 +155,7 @@ def _randomise(layer: Any, gain: float) -> None:
 
 def _calibrate(network: Any, model: str) -> None:
     """Sets each batch norm's statistics to those of a batch of typical inputs."""
-    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
+    norms = [layer for layer in network.modules() if isinstance(layer, BATCH_NORMS)]
     if not norms:
         return
     for norm in norms:
