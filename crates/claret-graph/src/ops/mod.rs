@@ -28,8 +28,8 @@ pub use elementwise::{binary, broadcast, broadcast_load, cast, select, unary, wi
 pub use gather::{gather, gather_elements, gather_nd};
 pub use movement::{Padding, concat, expand, narrow, pad, reshape, slice, transpose};
 pub use normalize::{
-    Normalized, inverse_rms, layer_norm, log_softmax, normalize, rms_norm, softmax,
-    softmax_with_sink,
+    Normalized, inverse_rms, layer_norm, log_softmax, normalize, normalize_groups, rms_norm,
+    softmax, softmax_with_sink,
 };
 pub use recurrent::{Cell, Phase, Recurrence, recurrent};
 pub use reduce::{Nan, Reduced, Tie, arg_reduce, mean, reduce};

@@ -2,8 +2,8 @@
 
 use claret_kernel::{BinaryOp, DType, UnaryOp};
 
-use super::{Reduced, Result, binary, cast, check_float, mean, reduce, widen, zip};
-use crate::{Graph, Tensor};
+use super::{Reduced, Result, binary, cast, check_float, mean, reduce, reshape, widen, zip};
+use crate::{Expr, Graph, Tensor};
 
 /// The maximum along `axes`, and the exponential of `x` less that.
 fn exponentials(graph: &mut Graph, x: Tensor, axes: &[usize]) -> Result<[Tensor; 2]> {
@@ -64,9 +64,12 @@ pub fn inverse_rms(graph: &mut Graph, x: Tensor, axes: &[usize], epsilon: f64) -
     let x = widen(graph, x);
     let squares = binary(graph, BinaryOp::Mul, x, x)?;
     let mean = mean(graph, squares, axes, Reduced::Kept)?;
-    zip(graph, [mean], |[mean]| {
-        mean.literal(1.0) / (&mean + mean.literal(epsilon)).unary(UnaryOp::Sqrt)
-    })
+    inverse_root(graph, mean, epsilon)
+}
+
+/// `1 / sqrt(x + epsilon)`.
+fn inverse_root(graph: &mut Graph, x: Tensor, epsilon: f64) -> Result {
+    zip(graph, [x], |[x]| x.literal(1.0) / (&x + x.literal(epsilon)).unary(UnaryOp::Sqrt))
 }
 
 /// `x` with mean 0 and variance 1 along `axes`.
@@ -78,6 +81,36 @@ pub fn normalize(graph: &mut Graph, x: Tensor, axes: &[usize], epsilon: f64) -> 
     let inverse_deviation = inverse_rms(graph, centred, axes, epsilon)?;
     let value = binary(graph, BinaryOp::Mul, centred, inverse_deviation)?;
     Ok(Normalized { value, mean, inverse_deviation })
+}
+
+/// `x` with mean 0 and variance 1 in each of so many `groups` of channels, which are along axis 1.
+///
+/// Each channel's moments are found first and then pooled, so that `x` is read in its own order
+/// whether or not its channels are innermost.
+pub fn normalize_groups(graph: &mut Graph, x: Tensor, groups: u32, epsilon: f64) -> Result {
+    check_float(graph, &[x])?;
+    let x = widen(graph, x);
+    let shape = graph[x].shape.clone();
+    let space: Vec<usize> = (2..shape.len()).collect();
+    let squared_difference = |[a, b]: [Expr; 2]| (&a - &b) * (a - b);
+    let own_mean = mean(graph, x, &space, Reduced::Kept)?;
+    let squares = zip(graph, [x, own_mean], squared_difference)?;
+    let own_variance = mean(graph, squares, &space, Reduced::Kept)?;
+
+    let per_group = &shape[1] / groups;
+    let by_group = vec![shape[0].clone(), groups.into(), per_group.clone()];
+    let own_mean = reshape(graph, own_mean, by_group.clone())?;
+    let own_variance = reshape(graph, own_variance, by_group)?;
+    let pooled_mean = mean(graph, own_mean, &[2], Reduced::Kept)?;
+    let between = zip(graph, [own_mean, pooled_mean], squared_difference)?;
+    let spread = binary(graph, BinaryOp::Add, own_variance, between)?;
+    let variance = mean(graph, spread, &[2], Reduced::Kept)?;
+    let factor = inverse_root(graph, variance, epsilon)?;
+    Ok(graph.map(shape, |graph, i| {
+        let group = &i[1] / per_group.greatest(1);
+        let of_group = |values| graph.load(values, [i[0].clone(), group.clone(), 0.into()]);
+        (graph.load(x, i) - of_group(pooled_mean)) * of_group(factor)
+    }))
 }
 
 /// `x * scale + bias`, computed in the type of `x` and given as `dtype`.

@@ -1,6 +1,6 @@
 //! Normalisations. 16-bit floats are worked on as `F32`, whatever `stash_type` allows.
 
-use claret_graph::{Expr, Graph, Tensor, ops};
+use claret_graph::{Expr, Graph, Op, Tensor, ops};
 use claret_kernel::BinaryOp::{Add, Eq, Mul, Pow, Sub};
 use claret_kernel::UnaryOp::Sqrt;
 use claret_kernel::{DType, Index};
@@ -96,8 +96,41 @@ fn scale_and_shift(graph: &mut Graph, node: &Node, x: Tensor) -> Result {
 }
 
 fn instance(graph: &mut Graph, node: &Node) -> Result {
-    let normalized = ops::normalize(graph, node.input(0)?, &space(graph, node)?, epsilon(node)?)?;
-    scale_and_shift(graph, node, normalized.value)
+    let x = node.input(0)?;
+    let space = space(graph, node)?;
+    let epsilon = epsilon(node)?;
+    let value = match merged_groups(graph, x) {
+        Some(MergedGroups { groups, shape }) => {
+            let image = ops::reshape(graph, x, shape)?;
+            let value = ops::normalize_groups(graph, image, groups, epsilon)?;
+            ops::reshape(graph, value, graph[x].shape.clone())?
+        }
+        None => ops::normalize(graph, x, &space, epsilon)?.value,
+    };
+    scale_and_shift(graph, node, value)
+}
+
+/// An image whose channels have been merged in groups, as PyTorch exports a group norm.
+struct MergedGroups {
+    groups: u32,
+    /// The image's own.
+    shape: Vec<Index>,
+}
+
+/// What `x` is, if it is a view in which each channel has several of its source's whole planes.
+fn merged_groups(graph: &Graph, x: Tensor) -> Option<MergedGroups> {
+    let ([batch, groups, length], Op::Map(view)) = (&graph[x].shape[..], &graph[x].op) else {
+        return None;
+    };
+    let source = view.reads().into_iter().find_map(Expr::source).filter(|_| view.is_view())?;
+    let space = graph[source].shape.get(2..).filter(|space| !space.is_empty())?;
+    let plane: Index = space.iter().product();
+    let is_planes = |count: &i64| *count > 1 && &plane * *count == *length;
+    let planes = (!plane.is(0)).then(|| length / &plane)?.as_constant().filter(is_planes)?;
+    Some(MergedGroups {
+        groups: u32::try_from(groups.as_constant()?).ok().filter(|&groups| groups > 0)?,
+        shape: [&[batch.clone(), groups * planes], space].concat(),
+    })
 }
 
 /// Before opset 21, the scale and bias are for each group and not for each channel.
@@ -106,11 +139,9 @@ fn group(graph: &mut Graph, node: &Node) -> Result {
     let groups = required(node.count("num_groups")?, "num_groups")?;
     let shape = ops::check_rank(graph, "the input", x, 2..=ops::MAX_RANK)?;
     let split = [&shape[..1], &[groups.into(), &shape[1] / groups], &shape[2..]].concat();
-    let grouped = ops::reshape(graph, x, split)?;
-    let within: Vec<_> = (2..=shape.len()).collect();
-    let mut value = ops::normalize(graph, grouped, &within, epsilon(node)?)?.value;
-    if node.version >= 21 {
-        value = ops::reshape(graph, value, shape.clone())?;
+    let mut value = ops::normalize_groups(graph, x, groups, epsilon(node)?)?;
+    if node.version < 21 {
+        value = ops::reshape(graph, value, split)?;
     }
     let result = scale_and_shift(graph, node, value)?;
     Ok(ops::reshape(graph, result, shape)?)

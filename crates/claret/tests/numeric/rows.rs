@@ -52,6 +52,27 @@ fn layer_norm_is_one_launch() {
 }
 
 #[test]
+fn a_group_norm_pools_its_channels() {
+    const GROUPS: usize = 6;
+    let conv = Conv::new([3, 18], 1);
+    let mut graph = Graph::new();
+    let x = input(&mut graph, &[-1, 3, 15, 17]);
+    let channels_last = conv.add(&mut graph, x);
+    let y = ops::normalize_groups(&mut graph, channels_last, GROUPS as u32, 1e-5).unwrap();
+    graph.output(y);
+    let normalize = |group: &[f64]| {
+        let count = group.len() as f64;
+        let mean = group.iter().sum::<f64>() / count;
+        let variance = group.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count;
+        group.iter().map(|x| (x - mean) / (variance + 1e-5).sqrt()).collect::<Vec<_>>()
+    };
+    let x = Nd::random(&[2, 3, 15, 17], 1).map(|x| x + 3.0);
+    let image = conv.apply(&x);
+    let data = image.data.chunks(image.data.len() / (2 * GROUPS)).flat_map(normalize).collect();
+    check(&graph, &[(vec![x], vec![Nd { data, ..image }])]);
+}
+
+#[test]
 fn one_plus_erf_is_as_accurate_as_its_sum_can_be() {
     let mut graph = Graph::new();
     let (x, one) = (input(&mut graph, &[-1]), constant(&mut graph, &Nd::from_fn(&[], |_| 1.0)));

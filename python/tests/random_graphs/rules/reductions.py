@@ -74,6 +74,17 @@ def channel_norm(graph, x):
     return graph.node("GroupNormalization", x, scale, bias, epsilon=EPSILON, num_groups=groups)
 
 
+def exported_group_norm(graph, x):
+    """A group norm as PyTorch exports it: an instance norm of merged channels."""
+    require(x.rank > 2 and x.is_float)
+    graph.drop_empty_runs(x)
+    groups = graph.divisor(graph.fixed_size(x, 1))
+    scale, bias = (graph.operand([groups], x.dtype, constant=0.9) for _ in range(2))
+    merged = graph.node("Reshape", x, graph.constant([0, groups, -1]))
+    normalised = graph.node("InstanceNormalization", merged, scale, bias, epsilon=EPSILON)
+    return graph.node("Reshape", normalised, graph.node("Shape", x))
+
+
 def local_response_norm(graph, x):
     return graph.node("LRN", x, size=graph.choice([1, 3, 5]), alpha=0.1)
 
@@ -90,6 +101,7 @@ RULES = {
     layer_norm: 4,
     spelled_out_norm: 2,
     channel_norm: 4,
+    exported_group_norm: 2,
     local_response_norm: 1,
     unit_vectors: 1,
 }

@@ -82,18 +82,22 @@ impl<'a> Template<'a> for Channels<'a> {
     fn generate(&self, e: &Emitter<'_>, config: Config) -> Index {
         let lanes = Lanes(config.lanes);
         let always = Mask::default();
-        let groups = volume(self.outer).div_ceil(config.positions);
-        let [group] = e.group(std::array::from_ref(&groups));
+        // A work-group stays in one image if those are large, so that its statistics are steady too.
+        let is_large = |image: &[Var]| !volume(image).is_below(config.positions);
+        let (batch, outer) = self.outer.split_at(usize::from(is_large(&self.outer[1..])));
+        let grid = [volume(batch), volume(outer).div_ceil(config.positions)];
+        let [image, group] = e.group(&grid);
+        let image = Point::default().with(batch, &image);
         let first = group * config.positions;
         let sweep = |start: Index| {
             let vector = start + lanes.of(&0.into());
-            let point = Point::default().with(slice::from_ref(self.channel), &vector);
+            let point = image.with(slice::from_ref(self.channel), &vector);
             let mut shared = Evaluator::new(e, lanes, &[]);
             for store in self.stores {
-                shared.hoist(&point.expr(&store.value), self.outer, &always);
+                shared.hoist(&point.expr(&store.value), outer, &always);
             }
-            e.repeat((volume(self.outer) - &first).least(config.positions), |position| {
-                let point = point.with(self.outer, &(&first + position));
+            e.repeat((volume(outer) - &first).least(config.positions), |position| {
+                let point = point.with(outer, &(&first + position));
                 shared.prepare(self.stores, &point, &always).write();
             });
         };
@@ -105,6 +109,6 @@ impl<'a> Template<'a> for Channels<'a> {
                 sweep(start.min(self.channels - width).into());
             }
         }
-        groups
+        grid.iter().product()
     }
 }
