@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use claret_kernel::index::{flatten, unflatten};
-use claret_kernel::{DType, Index, Var};
+use claret_kernel::{DType, DeviceClass, Index, Var};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,12 +24,17 @@ const MAX_MEMBERS: usize = 64;
 const MAX_REPEATED_COST: usize = 4;
 
 /// One group for each stored tensor, in the graph's order.
-pub(super) fn gather_producers(graph: &mut Graph, max_tensors: usize) -> Vec<Group> {
+pub(super) fn gather_producers(
+    graph: &mut Graph,
+    max_tensors: usize,
+    class: DeviceClass,
+) -> Vec<Group> {
     let outputs: FxHashSet<Tensor> = graph.outputs().iter().copied().collect();
     let mut inliner = Inliner {
         lineages: lineages(graph),
         graph,
         max_tensors,
+        class,
         drafts: Vec::new(),
         uses: FxHashMap::default(),
         inlined: BTreeSet::new(),
@@ -68,6 +73,7 @@ enum Access {
 struct Inliner<'a> {
     graph: &'a mut Graph,
     max_tensors: usize,
+    class: DeviceClass,
     lineages: Vec<Lineage>,
     drafts: Vec<Draft>,
     uses: FxHashMap<Tensor, Vec<Use>>,
@@ -163,6 +169,16 @@ impl Inliner<'_> {
         !lineage.is_epilogue
             && lineage.cost <= MAX_REPEATED_COST
             && self.is_worth_repeating(tensor, loads)
+            && !(self.class == DeviceClass::Cpu && self.narrows_a_mask(tensor))
+    }
+
+    /// Whether `tensor` is a mask that is made of 64-bit integers, which a CPU reads lane by lane.
+    fn narrows_a_mask(&self, tensor: Tensor) -> bool {
+        let node = &self.graph[tensor];
+        let is_wide_twin = |source: Tensor| {
+            self.graph[source].dtype == DType::I64 && self.graph[source].count() == node.count()
+        };
+        !node.dtype.is_int() && node.op.reads().filter_map(Expr::source).any(is_wide_twin)
     }
 
     /// Whether `tensor`, which its anchor could store, is better worked out by its one `reader`.

@@ -70,7 +70,13 @@ impl Layouts {
                 [batch, &axes.m, heads, &axes.n].concat()
             }
         };
-        self.follow(graph, tensor, &loops);
+        // One number for each contiguous row is stored alone in any order, and is likeliest to be
+        // read in its own.
+        let is_statistic = matches!(&group.anchor, Anchor::Rows(rows)
+            if rows.contiguous && !group.stores[0].varies_along(&rows.over));
+        if !is_statistic {
+            self.follow(graph, tensor, &loops);
+        }
     }
 
     fn arrange_rows(

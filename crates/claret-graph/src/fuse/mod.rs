@@ -16,7 +16,7 @@ mod verify;
 
 use std::fmt;
 
-use claret_kernel::Index;
+use claret_kernel::{DeviceClass, Index};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -48,8 +48,8 @@ pub struct Fused {
 }
 
 impl Fused {
-    pub(crate) fn new(mut graph: Graph, limits: TensorLimits) -> Self {
-        let groups = inline::gather_producers(&mut graph, limits.inline);
+    pub(crate) fn new(mut graph: Graph, limits: TensorLimits, class: DeviceClass) -> Self {
+        let groups = inline::gather_producers(&mut graph, limits.inline, class);
         let mut layouts = Layouts::new(&graph, &groups);
         let mut groups = epilogue::merge(&graph, groups, &mut layouts, limits.epilogue);
         // Opaque primitives have no epilogue to copy a result out, so they write it in place.

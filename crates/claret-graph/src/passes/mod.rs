@@ -129,7 +129,7 @@ impl PassSet {
         }
         let limit = |pass| if self.has(pass) { abilities.most_tensors } else { 0 };
         let limits = TensorLimits { inline: limit(Pass::Inline), epilogue: limit(Pass::Epilogue) };
-        let mut fused = Fused::new(graph, limits);
+        let mut fused = Fused::new(graph, limits, abilities.target.class);
         if self.has(Pass::Quantize) {
             quantize::finish(&mut fused, abilities.target);
         }

@@ -1,6 +1,8 @@
 //! Linear quantisation, and products of quantised tensors in exact integer arithmetic.
 
-use claret_graph::{Expr, Graph, Quantized, Tensor, ops};
+use std::ops::RangeInclusive;
+
+use claret_graph::{Expr, Graph, Kind, Quantized, Tensor, ops};
 use claret_kernel::BinaryOp::{Eq, Max, Min};
 use claret_kernel::UnaryOp::Round;
 use claret_kernel::{DType, Narrow, Scalar};
@@ -63,6 +65,22 @@ fn quantized(steps: Expr, zero: Expr) -> Expr {
     sum.cast(zero.dtype())
 }
 
+/// The byte that `x` was dequantised from, if this `scale` and `zero` point would give it back.
+/// Quantisers put such a pair around every Reshape, Transpose and Split.
+fn own_code(x: &Expr, scale: &Expr, zero: &Expr) -> Option<Expr> {
+    /// Neither a byte's multiple of such a scale, nor its quotient, leaves the normal floats.
+    const SAFE_SCALES: RangeInclusive<f64> = 1e-30..=1e30;
+    let Kind::Dequantize(quantized) = x.kind() else { return None };
+    let is_same = matches!(zero.dtype(), DType::U8 | DType::I8)
+        && quantized.code.dtype() == zero.dtype()
+        && quantized.is_uniform()
+        && !quantized.has_offset()
+        && quantized.zero == zero.cast(DType::F32)
+        && quantized.scale == *scale
+        && SAFE_SCALES.contains(&scale.as_constant()?.to_f64());
+    is_same.then(|| quantized.code.clone())
+}
+
 /// Checks that `codes` are of one type, which can hold quantised values.
 fn check_codes(graph: &Graph, codes: &[Tensor]) -> Result<()> {
     if !ops::common_type(graph, codes)?.is_narrow() {
@@ -88,6 +106,9 @@ pub(super) fn quantize(graph: &mut Graph, node: &Node) -> Result {
     let precision = node.dtype("precision")?.unwrap_or(arithmetic(graph, scale)?);
     ensure!(precision.is_float(), "\"precision\" must be a float type, not {precision}");
     Ok(ops::zip(graph, operands, |[x, scale, zero]| {
+        if let Some(code) = own_code(&x.cast(precision), &scale, &zero) {
+            return code;
+        }
         let steps = x.cast(precision) / scale.cast(precision);
         match zero.dtype() {
             DType::Narrow(format) if format.int_range().is_none() => {

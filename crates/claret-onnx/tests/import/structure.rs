@@ -174,3 +174,19 @@ fn a_norm_that_is_spelt_out_in_halves_does_not_overflow() {
         assert_eq!(outputs, [array("f16[4] 2 0 0 0")], "{first:?}");
     }
 }
+
+#[test]
+fn a_byte_is_its_own_code_only_under_its_own_scale_and_zero_point() {
+    let cases = [
+        ("f32[] 0.3", "u8[] 7", "u8[3] 0 9 255"),
+        ("f32[] 0.6", "u8[] 7", "u8[3] 3 8 131"),
+        ("f32[] 0.3", "u8[] 9", "u8[3] 2 11 255"),
+        ("f32[] 0.3", "i8[] 7", "i8[3] 0 9 127"),
+    ];
+    for (scale, zero, expected) in cases {
+        let weights = [("s", "f32[] 0.3"), ("z", "u8[] 7"), ("t", scale), ("w", zero)];
+        let nodes = ["a = DequantizeLinear(x,s,z)", "y = QuantizeLinear(a,t,w)"];
+        let model = model(graph(&[("x", "u8[3]")], &weights, &nodes));
+        assert_eq!(evaluate(&model, &["u8[3] 0 9 255"]).unwrap(), [array(expected)]);
+    }
+}

@@ -143,13 +143,13 @@ impl<'k> Emitter<'k> {
         }
     }
 
-    /// A test under which every lane of a contiguous access is allowed, if one is worth a branch.
-    fn whole_vector(&self, lanes: Lanes, at: &Index, mask: &Mask) -> Option<Value<'k>> {
+    /// A test under which every lane of an access is allowed, if one is worth a branch.
+    fn every_lane(&self, lanes: Lanes, mask: &Mask) -> Option<Value<'k>> {
         let convex = |clause: &Clause| match clause.expected {
             true => clause.conditions.iter().all(|it| lanes.agree(it) || lanes.step(it).is_some()),
             false => clause.conditions.iter().all(|it| lanes.agree(it)),
         };
-        (lanes.0 > 4 && lanes.contiguous(at) && mask.0.iter().all(convex)).then(|| {
+        (lanes.0 > 4 && mask.0.iter().all(convex)).then(|| {
             let [first, last] = [0, lanes.0 - 1].map(|lane| lanes.pick_mask(mask, lane));
             self.test(Lanes(1), &first) & self.test(Lanes(1), &last)
         })
@@ -164,16 +164,18 @@ impl<'k> Emitter<'k> {
                 |it| self.read(Lanes(1), buffer, &lanes.pick(at, it), &lanes.pick_mask(mask, it));
             self.k.pack(&(0..lanes.0).map(lane).collect_vec()).splat(lanes.0)
         };
+        let width = match (at.uses(&lanes.var()), lanes.contiguous(at)) {
+            (false, _) => 1,
+            (true, true) => lanes.0,
+            (true, false) => return each_lane(),
+        };
         if lanes.agree_on(mask) {
-            return match (at.uses(&lanes.var()), lanes.contiguous(at)) {
-                (false, _) => whole(1).masked(self.test(lanes, mask)).load(),
-                (true, true) => whole(lanes.0).masked(self.test(lanes, mask)).load(),
-                (true, false) => each_lane(),
-            };
+            return whole(width).masked(self.test(lanes, mask)).load();
         }
-        let Some(allowed) = self.whole_vector(lanes, at, mask) else { return each_lane() };
+        let Some(allowed) = self.every_lane(lanes, mask) else { return each_lane() };
         let result = self.k.unset_variable(buffer.dtype().vector(lanes.0));
-        self.k.branch(allowed, || result.set(whole(lanes.0).load()), || result.set(each_lane()));
+        let at_once = || result.set(whole(width).load().splat(lanes.0));
+        self.k.branch(allowed, at_once, || result.set(each_lane()));
         result.get()
     }
 
@@ -205,7 +207,7 @@ impl<'k> Emitter<'k> {
             let store = || if lanes.contiguous(at) { whole() } else { each_lane(&Mask::default()) };
             return self.k.when(self.test(lanes, mask), store);
         }
-        match self.whole_vector(lanes, at, mask) {
+        match lanes.contiguous(at).then(|| self.every_lane(lanes, mask)).flatten() {
             Some(allowed) => self.k.branch(allowed, whole, || each_lane(mask)),
             None => each_lane(mask),
         }
