@@ -213,13 +213,16 @@ unsafe fn describe_device(_: &str, _: P, real: impl Fn() -> i32, query: u32, val
         // SAFETY: the answer is a `cl_device_type`.
         unsafe { value.cast::<u64>().write_unaligned(GPU) };
     }
-    if matches!(query, DEVICE_NAME | DEVICE_VENDOR) && !value.is_null() && driver().faults.phone {
+    let is_answered = code == 0 && !value.is_null();
+    if matches!(query, DEVICE_NAME | DEVICE_VENDOR) && is_answered && driver().faults.phone {
         // SAFETY: the answer is a text that ends in a zero.
         let text = unsafe {
             let len = CStr::from_ptr(value.cast()).count_bytes();
             std::slice::from_raw_parts_mut(value.cast::<u8>(), len)
         };
-        text.iter_mut().zip(b"Mali".iter().cycle()).for_each(|(byte, letter)| *byte = *letter);
+        for (byte, letter) in text.iter_mut().zip(b"Mali".iter().cycle()) {
+            *byte = *letter;
+        }
     }
     if query == DEVICE_VERSION && !value.is_null() && driver().faults.oldest_version {
         const OLDEST: &[u8] = b"OpenCL 1.0";

@@ -1,7 +1,7 @@
 //! Gathers from a quantised table without storing it wide: the codes are gathered, and then decoded.
 
 use claret_kernel::BinaryOp::{And, Div, Le, Lt, Max, Min, Rem};
-use claret_kernel::index::Factor;
+use claret_kernel::index::{Factor, Role};
 use claret_kernel::{DType, Index, Scalar, Var};
 use rustc_hash::FxHashMap;
 
@@ -14,8 +14,13 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// The coordinate that `var` stands for, unless it is a dimension.
+    fn of(&self, var: &Var) -> Option<&Coord> {
+        (var.role() == Role::Axis).then(|| &self.coords[var.id()])
+    }
+
     fn is_data(&self, var: &Var) -> bool {
-        matches!(self.coords[var.id()], Coord::Data(_))
+        matches!(self.of(var), Some(Coord::Data(_)))
     }
 
     fn needs_data(&self, index: &Index) -> bool {
@@ -47,7 +52,7 @@ impl Place<'_> {
 
     /// An index that needs no data, here.
     fn known(&self, index: &Index) -> Index {
-        index.substitute(&|var| match &self.coords[var.id()] {
+        index.substitute(&|var| match self.of(var)? {
             Coord::Index(at) => Some(at.clone()),
             Coord::Data(_) => None,
         })
@@ -64,6 +69,7 @@ impl Place<'_> {
             for factor in &term.factors {
                 product = product
                     * match factor {
+                        Factor::Var(var) if self.of(var).is_none() => Expr::index(var),
                         Factor::Var(var) => self.along(var.id()),
                         Factor::Div(a, _) | Factor::Mod(a, _) if !a.is_non_negative() => None?,
                         Factor::Div(a, b) => apply(Div, a, b)?,
@@ -79,7 +85,12 @@ impl Place<'_> {
     /// Where a read at `index` of an axis of `extent` is here. It is outside if this place is.
     fn coord(&self, index: &Index, extent: &Index) -> Option<Coord> {
         Some(match index.as_var() {
-            Some(var) if var.extent() == extent => self.coords[var.id()].clone(),
+            Some(var)
+                if let Some(own) = self.of(var)
+                    && var.extent() == extent =>
+            {
+                own.clone()
+            }
             _ if !self.needs_data(index) => Coord::Index(self.known(index)),
             _ => Coord::Data(self.is_inside().select(self.value(index)?, Expr::index(extent))),
         })

@@ -169,11 +169,11 @@ impl Inliner<'_> {
         !lineage.is_epilogue
             && lineage.cost <= MAX_REPEATED_COST
             && self.is_worth_repeating(tensor, loads)
-            && !(self.class == DeviceClass::Cpu && self.narrows_a_mask(tensor))
+            && !(self.class == DeviceClass::Cpu && self.converts_wide_integers(tensor))
     }
 
-    /// Whether `tensor` is a mask that is made of 64-bit integers, which a CPU reads lane by lane.
-    fn narrows_a_mask(&self, tensor: Tensor) -> bool {
+    /// Whether `tensor` is made of as many 64-bit integers, as a mask is. A CPU reads those lane by lane.
+    fn converts_wide_integers(&self, tensor: Tensor) -> bool {
         let node = &self.graph[tensor];
         let is_wide_twin = |source: Tensor| {
             self.graph[source].dtype == DType::I64 && self.graph[source].count() == node.count()

@@ -21,7 +21,7 @@ pub struct Axes {
 impl Axes {
     /// The roles of the axes `kept` in a sum of `a * b` along `over`, if that is worth a contraction.
     /// With hardly any columns there is nothing to reuse, as in a depthwise convolution, unless a
-    /// window is deep, as in the layer that makes an image's three colours.
+    /// long sum has several axes, as in the layer that makes an image's three colours.
     pub(crate) fn of_product(kept: &[Var], over: &[Var], a: &Expr, b: &Expr) -> Option<Self> {
         const FEWEST_COLUMNS: i64 = 4;
         const FEWEST_DEEP_COLUMNS: i64 = 2;

@@ -2,7 +2,10 @@
 
 use claret_kernel::{BinaryOp, DType, UnaryOp};
 
-use super::{Reduced, Result, binary, cast, check_float, mean, reduce, reshape, widen, zip};
+use super::{
+    Error, MAX_RANK, Reduced, Result, binary, cast, check_float, check_rank, mean, reduce, reshape,
+    widen, zip,
+};
 use crate::{Expr, Graph, Tensor};
 
 /// The maximum along `axes`, and the exponential of `x` less that.
@@ -89,15 +92,19 @@ pub fn normalize(graph: &mut Graph, x: Tensor, axes: &[usize], epsilon: f64) -> 
 /// whether or not its channels are innermost.
 pub fn normalize_groups(graph: &mut Graph, x: Tensor, groups: u32, epsilon: f64) -> Result {
     check_float(graph, &[x])?;
+    let shape = check_rank(graph, "the input", x, 2..=MAX_RANK)?;
+    let channels = &shape[1];
+    if groups == 0 || channels.as_constant().is_some_and(|count| count % i64::from(groups) != 0) {
+        return Err(Error::Shape(format!("{channels} channels do not make {groups} equal groups")));
+    }
     let x = widen(graph, x);
-    let shape = graph[x].shape.clone();
     let space: Vec<usize> = (2..shape.len()).collect();
     let squared_difference = |[a, b]: [Expr; 2]| (&a - &b) * (a - b);
     let own_mean = mean(graph, x, &space, Reduced::Kept)?;
     let squares = zip(graph, [x, own_mean], squared_difference)?;
     let own_variance = mean(graph, squares, &space, Reduced::Kept)?;
 
-    let per_group = &shape[1] / groups;
+    let per_group = channels / groups;
     let by_group = vec![shape[0].clone(), groups.into(), per_group.clone()];
     let own_mean = reshape(graph, own_mean, by_group.clone())?;
     let own_variance = reshape(graph, own_variance, by_group)?;

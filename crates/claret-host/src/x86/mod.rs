@@ -21,7 +21,8 @@ pub(crate) use self::assemble::MachineCode;
 use self::encode::Isa;
 
 /// Cranelift has no conversions for vectors of halves. These instructions, which have no rules and no
-/// other use, stand for them. Each takes the bits of its operand twice, in lanes of 32.
+/// other use, stand for them. Each takes the bits of its operand twice, in lanes of 32. The test
+/// `halves_are_converted_in_whole_vectors` fails if a later Cranelift rewrites them.
 pub(crate) const WIDEN_HALVES: Opcode = Opcode::UsubSat;
 pub(crate) const ROUND_TO_HALVES: Opcode = Opcode::SsubSat;
 

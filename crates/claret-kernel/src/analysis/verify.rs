@@ -473,8 +473,9 @@ impl<'a> Verifier<'a> {
     }
 
     fn strips(&self, blocks: Blocks) -> Check {
-        let has_room_for_levels =
-            blocks.bits == 4 && blocks.scale_type == DType::F32 && !blocks.rounds_partner;
+        let has_room_for_levels = blocks.bits == Blocks::LEVEL_BITS
+            && blocks.scale_type == DType::F32
+            && !blocks.rounds_partner;
         ensure!(
             [2, 4, 8].contains(&blocks.bits)
                 && Blocks::LENGTHS.contains(&blocks.length)

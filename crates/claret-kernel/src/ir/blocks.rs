@@ -1,7 +1,7 @@
 //! Weights that are quantised in blocks, and their layout for a CPU's microkernel.
 //!
 //! There, a *strip* is 16 columns, and a *record* is one block of each. First come its codes, as rows
-//! of one word for each column. The scales follow, and then the biases if there are any. A strip's
+//! of one word for each column. The scales follow, and then any biases or levels. A strip's
 //! records follow each other.
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,8 @@ impl Blocks {
     pub const LENGTHS: [u32; 4] = [128, 64, 32, 16];
     /// The columns in a strip.
     pub const STRIP: u32 = 16;
+    /// The bits of a code that picks a [level](Bias::Levels), of which there is one for each column.
+    pub const LEVEL_BITS: u32 = Self::STRIP.ilog2();
 
     /// The numbers that each block has.
     pub fn numbers(self) -> u32 {

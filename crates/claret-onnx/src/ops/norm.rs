@@ -122,11 +122,16 @@ fn merged_groups(graph: &Graph, x: Tensor) -> Option<MergedGroups> {
     let ([batch, groups, length], Op::Map(view)) = (&graph[x].shape[..], &graph[x].op) else {
         return None;
     };
-    let source = view.reads().into_iter().find_map(Expr::source).filter(|_| view.is_view())?;
-    let space = graph[source].shape.get(2..).filter(|space| !space.is_empty())?;
+    let source = view.reads().into_iter().find_map(Expr::source)?;
+    let space = graph[source].shape.get(2..)?;
     let plane: Index = space.iter().product();
-    let is_planes = |count: &i64| *count > 1 && &plane * *count == *length;
-    let planes = (!plane.is(0)).then(|| length / &plane)?.as_constant().filter(is_planes)?;
+    if !view.is_view() || space.is_empty() || plane.is(0) {
+        return None;
+    }
+    let planes = (length / &plane).as_constant()?;
+    if planes < 2 || plane * planes != *length {
+        return None;
+    }
     Some(MergedGroups {
         groups: u32::try_from(groups.as_constant()?).ok().filter(|&groups| groups > 0)?,
         shape: [&[batch.clone(), groups * planes], space].concat(),

@@ -67,7 +67,7 @@ fn quantized(steps: Expr, zero: Expr) -> Expr {
 
 /// The byte that `x` was dequantised from, if this `scale` and `zero` point would give it back.
 /// Quantisers put such a pair around every Reshape, Transpose and Split.
-fn own_code(x: &Expr, scale: &Expr, zero: &Expr) -> Option<Expr> {
+fn original_byte(x: &Expr, scale: &Expr, zero: &Expr) -> Option<Expr> {
     /// Neither a byte's multiple of such a scale, nor its quotient, leaves the normal floats.
     const SAFE_SCALES: RangeInclusive<f64> = 1e-30..=1e30;
     let Kind::Dequantize(quantized) = x.kind() else { return None };
@@ -106,8 +106,8 @@ pub(super) fn quantize(graph: &mut Graph, node: &Node) -> Result {
     let precision = node.dtype("precision")?.unwrap_or(arithmetic(graph, scale)?);
     ensure!(precision.is_float(), "\"precision\" must be a float type, not {precision}");
     Ok(ops::zip(graph, operands, |[x, scale, zero]| {
-        if let Some(code) = own_code(&x.cast(precision), &scale, &zero) {
-            return code;
+        if let Some(byte) = original_byte(&x.cast(precision), &scale, &zero) {
+            return byte;
         }
         let steps = x.cast(precision) / scale.cast(precision);
         match zero.dtype() {

@@ -207,9 +207,11 @@ impl<'k> Emitter<'k> {
             let store = || if lanes.contiguous(at) { whole() } else { each_lane(&Mask::default()) };
             return self.k.when(self.test(lanes, mask), store);
         }
-        match lanes.contiguous(at).then(|| self.every_lane(lanes, mask)).flatten() {
-            Some(allowed) => self.k.branch(allowed, whole, || each_lane(mask)),
-            None => each_lane(mask),
+        if lanes.contiguous(at)
+            && let Some(allowed) = self.every_lane(lanes, mask)
+        {
+            return self.k.branch(allowed, whole, || each_lane(mask));
         }
+        each_lane(mask)
     }
 }

@@ -27,8 +27,8 @@ fn is_whole(zero: &Expr) -> bool {
 
 /// Whether each weight is its scale times one of 16 levels.
 fn is_table_of_levels(quantized: &Quantized) -> bool {
-    let levels = quantized.format.levels.as_deref();
-    levels.is_some_and(|levels| levels.len() == Blocks::STRIP as usize)
+    quantized.format.levels.is_some()
+        && quantized.format.bits == Blocks::LEVEL_BITS
         && quantized.zero == quantized.zero.literal(0.0)
         && !quantized.has_offset()
 }

@@ -71,6 +71,7 @@ fn decodes(unit: &MatrixUnit, bits: u32) -> bool {
 impl Records {
     /// The layout for `unit` if that can take `blocks`, and otherwise for plain multiply-adds.
     pub fn new(blocks: Blocks, unit: Option<MatrixUnit>) -> Self {
+        assert_ne!(blocks.bias, Bias::Levels, "only strips have levels");
         let unit = unit.filter(|unit| decodes(unit, blocks.bits));
         let scale_type = unit.map_or(blocks.scale_type, |unit| unit.a_type);
         let mut records = Self {

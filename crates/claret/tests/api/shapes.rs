@@ -94,6 +94,24 @@ fn a_graph_that_fits_only_by_broadcasting_still_serves_every_length() {
 }
 
 #[test]
+fn a_row_is_gathered_from_reshaped_bytes_of_any_size() {
+    let steps =
+        ["wide = DequantizeLinear(x,scale)", "rows = Reshape(wide,shape)", "y = Gather(rows,at)"];
+    let weights = [("scale", "f32[] 2"), ("shape", "i64[2] -1 2")];
+    let graph = graph(&[("x", "u8[b,s,2]"), ("at", "i64[2]")], &weights, &steps);
+    for session in sessions(encode(graph, 21, vec![])) {
+        for [batch, length] in [[2, 4], [3, 2]] {
+            let count = 2 * batch * length;
+            let x = Tensor::new([batch, length, 2], Vec::from_iter(0..count as u8)).unwrap();
+            let at = Tensor::new([2], [5_i64, -1]).unwrap();
+            let outputs = session.run([("x", &x), ("at", &at)]).unwrap();
+            let expected = [10, 11, count - 2, count - 1].map(|code| 2.0 * code as f32);
+            assert_eq!(outputs["y"].to_vec::<f32>().unwrap(), expected);
+        }
+    }
+}
+
+#[test]
 fn an_empty_slope_broadcasts_to_an_empty_input() {
     for (x, slope) in [("?, ?", "?, ?"), ("n, m", "n, m"), ("n, m", "n, 1"), ("0, 0", "0, 1")] {
         let inputs = vec![input("x", DataType::Float, x), input("slope", DataType::Float, slope)];

@@ -80,9 +80,9 @@ unsafe fn decode<S: Widen, D: Decoder<S>>(simd: S, record: Record, to: *mut f32,
             for word in 0..record.format.length() / per_word {
                 let words = record.codes::<S>(word, vector);
                 for within in 0..per_word {
-                    let steps = decoder.decode(simd, words, within);
+                    let unscaled = decoder.decode(simd, words, within);
                     let row = to.add((word * per_word + within) * stride).cast::<S::f32s>();
-                    row.add(vector).write_unaligned(simd.mul_add_e_f32s(steps, scales, offsets));
+                    row.add(vector).write_unaligned(simd.mul_add_e_f32s(unscaled, scales, offsets));
                 }
             }
         }

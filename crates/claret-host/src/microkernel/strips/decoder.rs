@@ -61,7 +61,7 @@ impl<S: Widen, const BITS: u32> Decoder<S> for Integers<S, BITS> {
 pub(super) struct Levels([f32; STRIP]);
 
 impl<S: Widen> Decoder<S> for Levels {
-    const BITS: u32 = STRIP.ilog2();
+    const BITS: u32 = Blocks::LEVEL_BITS;
 
     #[inline(always)]
     unsafe fn new(_: S, record: Record, _: usize) -> Self {

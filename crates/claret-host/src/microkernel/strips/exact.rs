@@ -4,7 +4,7 @@
 #![allow(clippy::needless_range_loop)]
 
 use bytemuck::{Pod, Zeroable};
-use claret_kernel::ir::Panel;
+use claret_kernel::ir::{Blocks, Panel};
 
 use super::decoder::{Decoder, Integers, Levels};
 use super::record::Record;
@@ -51,11 +51,11 @@ impl<S: Widen> Exact<S> {
                 let words =
                     unsafe { record.codes::<S>(number * (TERMS / per_word) + word, vector) };
                 for within in 0..per_word {
-                    let steps = decoder.decode(simd, words, within);
+                    let unscaled = decoder.decode(simd, words, within);
                     for row in 0..HEIGHT {
                         let term = simd.splat_f32s(run[row].terms[word * per_word + within]);
                         let sum = &mut sums[row][within % chains];
-                        *sum = simd.mul_add_e_f32s(term, steps, *sum);
+                        *sum = simd.mul_add_e_f32s(term, unscaled, *sum);
                     }
                 }
             }
@@ -107,7 +107,7 @@ impl<S: Widen> Method for Exact<S> {
                     // SAFETY: the caller promises a record for each block.
                     unsafe {
                         let totals = &mut totals;
-                        if BITS == 4 && record.format.has_levels() {
+                        if BITS == Blocks::LEVEL_BITS && record.format.has_levels() {
                             self.add_block::<Levels, HEIGHT>(block, record, vector, totals);
                         } else {
                             self.add_block::<Integers<S, BITS>, HEIGHT>(

@@ -334,12 +334,12 @@ impl<'k> Replay<'k> {
         if x.dtype() != DType::F32 || (self.target.math_library && self.target.fast_vector_math) {
             return None;
         }
-        let suits_library = self.target.subnormals && self.target.exact_division;
+        // claret's own library relies on the first two. Without the last, it is used anyway.
+        let may_replace =
+            self.target.subnormals && self.target.exact_division && self.target.math_library;
         let result = match op {
             // ELU and softplus take these of every element.
-            UnaryOp::Expm1 | UnaryOp::Log1p if suits_library && self.target.math_library => {
-                math::unary(op, x)?
-            }
+            UnaryOp::Expm1 | UnaryOp::Log1p if may_replace => math::unary(op, x)?,
             _ => fitted::function(op, x, || self.general_function(op, x))?,
         };
         self.used.insert(Workaround::PolynomialMath);

@@ -25,7 +25,7 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
         || Tile::local(e, types.c, tile.rows, block.layout.atom.sum_stride(tile.columns));
     let sums = new_tile();
     let padding = Padding::of(block);
-    let product = Product { block, shape, types, sums: &sums, padding };
+    let product = BlockProduct { block, shape, types, sums: &sums, padding };
     let multiply = |turn: Index| product.add_slice(&turn);
     let each_vector = |totals: &Tile<'k>, update: &dyn Fn(Place<'k>, Place<'k>)| {
         e.repeat(block.rows.inside(), |row| {
@@ -37,7 +37,8 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
         });
     };
     let clear = |tile: &Tile<'k>| each_vector(tile, &|total, _| total.store(0));
-    // Under split-K, deep slices may be fewer than the pieces, so that some get no turn.
+    // Under split-K, deep slices may be fewer than the pieces, so that some get no turn. And rows
+    // that read only padding get none.
     if block.contraction.piece.is_some() || product.padding.is_some() {
         clear(&sums);
     }
@@ -59,7 +60,7 @@ pub(super) fn sum<'k>(block: &Block<'_, 'k>, shape: PanelShape) -> Tile<'k> {
 }
 
 /// A block's product, slice by slice.
-struct Product<'b, 'k> {
+struct BlockProduct<'b, 'k> {
     block: &'b Block<'b, 'k>,
     shape: PanelShape,
     types: PanelTypes,
@@ -67,7 +68,7 @@ struct Product<'b, 'k> {
     padding: Option<Padding<'b, 'k>>,
 }
 
-impl<'k> Product<'_, 'k> {
+impl<'k> BlockProduct<'_, 'k> {
     fn add_slice(&self, turn: &Index) {
         let block = self.block;
         match (Lines::used(block.contraction, block.layout, block.e.target), &self.padding) {
@@ -117,7 +118,7 @@ impl<'k> Product<'_, 'k> {
             right.multiply(e, &sums.from(first_row, 0), &left, &extents, self.adds(turn));
         };
         block.each_line(|line| match &self.padding {
-            Some(padding) => e.k.when(padding.spares(turn, line), || add_line(line)),
+            Some(padding) => e.k.when(padding.reads_image(turn, line), || add_line(line)),
             None => add_line(line),
         });
     }

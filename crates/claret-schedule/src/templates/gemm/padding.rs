@@ -24,7 +24,7 @@ pub(super) struct Padding<'b, 'k> {
 }
 
 impl<'b, 'k> Padding<'b, 'k> {
-    /// That of the left operand, if it is zeros, and the microkernel can leave out any rows.
+    /// The padding of the block's left operand, if it is zeros and a microkernel can leave out any rows.
     pub fn of(block: &'b Block<'b, 'k>) -> Option<Self> {
         let axes = &block.contraction.axes;
         let Kind::Guard(conditions, _, fill) = block.contraction.a.without_float_casts().kind()
@@ -33,15 +33,15 @@ impl<'b, 'k> Padding<'b, 'k> {
         };
         let (x, outer) = axes.m.split_last()?;
 
-        // A slice meets at most two positions of these axes, which are at its ends.
+        // Of the outer axes of the sum, a slice meets at most two positions, which are at its ends.
         let depth = i64::from(block.layout.tiling.depth);
-        let is_slow =
+        let is_outer =
             |&number: &usize| Index::from(depth).is_at_most(volume(&axes.k[number + 1..]));
-        let fast = &axes.k[(0..axes.k.len()).take_while(is_slow).count()..];
+        let inner_terms = &axes.k[(0..axes.k.len()).take_while(is_outer).count()..];
         let is_settled = |condition: &&Index| {
             let next = condition.substitute(&|var| (var == x).then(|| Index::from(x) + 1));
             let is_linear = (next - *condition).as_constant().is_some();
-            is_linear && !condition.any_var(&mut |var| fast.contains(var))
+            is_linear && !condition.any_var(&mut |var| inner_terms.contains(var))
         };
         let conditions: Vec<Index> = conditions.iter().filter(is_settled).cloned().collect();
 
@@ -55,7 +55,7 @@ impl<'b, 'k> Padding<'b, 'k> {
     }
 
     /// Whether the slice for `turn` may read any of the image for a `line` of the result.
-    pub fn spares(&self, turn: &Index, line: &Index) -> Value<'k> {
+    pub fn reads_image(&self, turn: &Index, line: &Index) -> Value<'k> {
         let Block { e, contraction, terms, layout, .. } = self.block;
         let first = self.block.first_term(turn);
         let last = (&first + layout.tiling.depth).least(terms) - 1;
@@ -72,8 +72,8 @@ impl<'b, 'k> Padding<'b, 'k> {
         is_inside_at(first) | is_inside_at(last)
     }
 
-    /// Calls `multiply` with the block's rows from the first line that is [spared](Self::spares) to
-    /// the last, if there is any.
+    /// Calls `multiply` with the block's rows from the first line that [reads](Self::reads_image)
+    /// the image to the last, if any does.
     pub fn trim(&self, turn: &Index, multiply: impl FnOnce(Span)) {
         let Block { e, rows, .. } = self.block;
         let width = self.x.extent();
@@ -81,7 +81,7 @@ impl<'b, 'k> Padding<'b, 'k> {
         let start = e.k.variable(e.index(&count));
         let end = e.k.variable(e.index(&0.into()));
         self.block.each_line(|line| {
-            e.k.when(self.spares(turn, line), || {
+            e.k.when(self.reads_image(turn, line), || {
                 let own_start = line * width - &rows.origin;
                 start.set(start.get().min(e.index(&own_start.greatest(0))));
                 end.set(e.index(&(own_start + width).least(&count)));

@@ -83,11 +83,12 @@ impl<'a> Template<'a> for Channels<'a> {
         let lanes = Lanes(config.lanes);
         let always = Mask::default();
         // A work-group stays in one image if those are large, so that its statistics are steady too.
-        let is_large = |image: &[Var]| !volume(image).is_below(config.positions);
-        let (batch, outer) = self.outer.split_at(usize::from(is_large(&self.outer[1..])));
+        let has_large_images = !volume(&self.outer[1..]).is_below(config.positions);
+        let batch_axes = if has_large_images { 1 } else { 0 };
+        let (batch, outer) = self.outer.split_at(batch_axes);
         let grid = [volume(batch), volume(outer).div_ceil(config.positions)];
-        let [image, group] = e.group(&grid);
-        let image = Point::default().with(batch, &image);
+        let [number, group] = e.group(&grid);
+        let image = Point::default().with(batch, &number);
         let first = group * config.positions;
         let sweep = |start: Index| {
             let vector = start + lanes.of(&0.into());
