@@ -78,11 +78,15 @@ def _on_an_h100() -> Iterator[Target]:
     for row in parse_rows(["wide"]):
         yield Target(H100, cell_of(row, "f16"), "resident_ms", 1.0, "torch.compile")
         yield Target(H100, cell_of(row, "f32"), "resident_ms", 1.25, "pytorch")
+    for row in parse_rows(["kinds"]):
+        yield Target(H100, cell_of(row, "f16"), "resident_ms", 1.0, "torch.compile")
 
 
 def _on_the_cpu_device() -> Iterator[Target]:
     for row, peer in product(parse_rows(["cpu", "wide"]), ("onnxruntime", "openvino")):
         yield Target(HOST, cell_of(row, "f32"), "median_ms", 1.0, peer)
+    for row, peer in product(parse_rows(["kinds"]), ("onnxruntime", "openvino")):
+        yield Target(HOST, cell_of(row, "f32"), "median_ms", 1 / 0.9, peer)
     for row in parse_rows(["cpu"]):
         yield Target(HOST, cell_of(row, "f32"), "median_ms", 1 / 1.7, "claret-serial")
     for row in parse_rows(["resnet50", "minilm"]):

@@ -1,5 +1,6 @@
 //! A convolution over few channels, such as an image's, has no 16 bytes side by side for an async copy
 //! to take. So where it is large, an elementwise launch first moves some taps in beside the channels.
+//! A phone does the same for bytes, having too few registers to gather them.
 //!
 //! For bytes that is space-to-depth, with zero weights for the taps that the window lacks. Those would
 //! spread a neighbour's infinity. So floats are unfolded along the width, and padded with zeros, and
@@ -8,7 +9,7 @@
 use claret_graph::fuse::{Anchor, Fused, Group, Rows, Store, extents, volume};
 use claret_graph::{Axes, Expr, Kind, Tensor};
 use claret_kernel::index::unflatten;
-use claret_kernel::{DType, Index, Target, Var};
+use claret_kernel::{DType, DeviceClass, Index, Target, Var};
 use itertools::{Itertools, chain};
 
 use super::halves::stored_type;
@@ -237,7 +238,8 @@ pub(super) struct Unfolder<'a> {
 impl Unfolder<'_> {
     /// `jobs`, with both ways to run each convolution over few channels.
     pub fn unfold(&mut self, jobs: Vec<Job>) -> Vec<Job> {
-        if !self.target.async_copy || self.target.matrix_units.is_empty() {
+        let gains = self.target.async_copy || self.target.class == DeviceClass::Mobile;
+        if !gains || self.target.matrix_units.is_empty() {
             return jobs;
         }
         let mut done = Vec::new();
@@ -252,6 +254,7 @@ impl Unfolder<'_> {
     /// The type that a product's operands are multiplied in, if it is narrow enough to gain.
     fn narrow_type(&self, a: &Expr, b: &Expr) -> Option<DType> {
         match stored_type([a, b]) {
+            dtype if !self.target.async_copy => Some(dtype).filter(|dtype| dtype.is_int()),
             DType::F32 => self.precision.stored_half(self.target),
             dtype => Some(dtype),
         }

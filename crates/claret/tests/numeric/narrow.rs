@@ -92,9 +92,10 @@ fn an_unfolded_image_spreads_no_infinity() {
 
 #[test]
 fn an_image_is_quantised_as_it_moves_to_depth() {
-    let venue = one_core(Precision::F32);
+    let phone = claret::Profile::find("mali-g610").unwrap().target();
+    let venues = [one_core(Precision::F32), Venue { target: phone, ..one_core(Precision::F32) }];
     let grid = Grid { scale: 1.0 / 128.0, zero: 133.0 };
-    for (size, stride, count) in [(7, 2, 2), (5, 1, 3)] {
+    for (venue, (size, stride, count)) in iproduct!(&venues, [(7, 2, 2), (5, 1, 3)]) {
         let weights = random_codes(&[32, 3, size, size], 2).map(|code| code - 128.0);
         let mut graph = Graph::new();
         let x = input(&mut graph, &[-1, 3, 23, 26]);
@@ -104,7 +105,7 @@ fn an_image_is_quantised_as_it_moves_to_depth() {
         let window = Window { stride, before: 2.into(), after: 1.into(), ..Window::new(size) };
         let y = ops::conv(&mut graph, x, w, &[window.clone(), window], 1).unwrap();
         graph.output(y);
-        let steps = launches(&venue, &graph, &[2]);
+        let steps = launches(venue, &graph, &[2]);
         assert_eq!(steps.len(), count, "{steps:?}");
         assert!(!steps[count - 1].contains(&format!("k{} ", 3 * size * size)), "{steps:?}");
 

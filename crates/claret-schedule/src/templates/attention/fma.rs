@@ -117,7 +117,9 @@ impl Tiles {
         let fetched = 3 * (self.keys + queries) * slice / (2 * self.threads);
         let fetched = if self.prefetches { fetched } else { 0 };
         let sums = self.queries * self.keys.max(self.width.size) / self.threads;
-        FIXED + self.outputs() + 4 * sums + fetched
+        // Each score may have a mask of its own.
+        let masks = self.queries * self.keys / self.threads;
+        FIXED + self.outputs() + 4 * sums + masks + fetched
     }
 
     /// Whether the work-items can share every step evenly, within their registers.

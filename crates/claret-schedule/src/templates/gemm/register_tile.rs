@@ -179,12 +179,19 @@ impl<'b, 'k> RegisterTile<'b, 'k> {
         dtype: DType,
         element: impl Fn(&Index, &Index) -> Expr,
     ) -> Vec<Value<'k>> {
+        let e = self.block.e;
+        let value = |run: &Run, k: &Index, lanes: Lanes| {
+            let mask = Mask::default().below(k, end);
+            Evaluator::new(e, lanes, &[]).value_or_zero(&element(&run.line, k), &mask, dtype)
+        };
         let load = |run: &Run| {
             let k = term + &run.first_term + lanes.of(&0.into());
-            let mask = Mask::default().below(&k, end);
-            let mut evaluator = Evaluator::new(self.block.e, lanes, &[]);
-            let vector = evaluator.value_or_zero(&element(&run.line, &k), &mask, dtype);
-            (0..lanes.0).map(move |lane| vector.splat(lanes.0).lane(lane))
+            // Gathered bytes are taken one by one, since a vector of their masks is four times as large.
+            if dtype.size() == 1 && !lanes.suit(e.task, &element(&run.line, &k)) {
+                return (0..lanes.0).map(|it| value(run, &lanes.pick(&k, it), Lanes(1))).collect();
+            }
+            let vector = value(run, &k, lanes).splat(lanes.0);
+            (0..lanes.0).map(|lane| vector.lane(lane)).collect_vec()
         };
         runs.iter().flat_map(load).collect()
     }
