@@ -93,6 +93,7 @@ fn an_unfolded_image_spreads_no_infinity() {
 #[test]
 fn an_image_is_quantised_as_it_moves_to_depth() {
     let phone = claret::Profile::find("mali-g610").unwrap().target();
+    let phone = phone.with(|target| target.compute_units = 1);
     let venues = [one_core(Precision::F32), Venue { target: phone, ..one_core(Precision::F32) }];
     let grid = Grid { scale: 1.0 / 128.0, zero: 133.0 };
     for (venue, (size, stride, count)) in iproduct!(&venues, [(7, 2, 2), (5, 1, 3)]) {
