@@ -187,7 +187,14 @@ pub(super) fn cycles(
         Right::Computed(_) | Right::Quantized(..) => STAGED_ELEMENT * terms,
     };
     let group = rows * columns * per_sum + rows * per_row + columns * per_column + GROUP_START;
-    // Cores do not keep pace with each other, so the last tile runs partly alone.
-    let groups = problem.tiles(layout.tile).div_ceil(target.compute_units.into()) as f64 + 0.1;
-    groups * group
+    groups_in_turn(layout, problem, target) * group
+}
+
+/// How many work-groups' time a product takes, when the cores share its tiles.
+pub(super) fn groups_in_turn(layout: Layout, problem: Problem, target: &Target) -> f64 {
+    /// Cores do not keep pace with each other, so this share of the last work-group runs alone.
+    const STRAGGLING_SHARE: f64 = 0.1;
+
+    let per_core = problem.tiles(layout.tile).div_ceil(target.compute_units.into());
+    per_core as f64 + STRAGGLING_SHARE
 }

@@ -38,6 +38,18 @@ use crate::task::atom::{Atom, VECTOR_BYTES};
 use crate::task::sizes::Sizes;
 use crate::task::{Contraction, Task, Work};
 
+/// What `ask` finds out in a kernel of this `layout` that is then thrown away.
+fn in_trial_kernel<T>(
+    task: &Task,
+    target: &Target,
+    layout: Layout,
+    ask: impl FnOnce(&Emitter) -> T,
+) -> T {
+    let threads = layout.threads();
+    let k = Builder::new("", [threads, 1, 1]);
+    ask(&Emitter::new(&k, task, target, threads, DType::I32, Summation::Sequential))
+}
+
 pub(super) struct Gemm<'a> {
     task: &'a Task,
     contraction: &'a Contraction,
@@ -61,14 +73,12 @@ impl Gemm<'_> {
     /// The elements of the left operand that are read at once, which is much the same with any `layout`.
     fn left_lanes(&self, layout: Layout) -> u32 {
         let find = || {
-            let threads = layout.threads();
-            let k = Builder::new("", [threads, 1, 1]);
-            let summation = Summation::Sequential;
-            let e = Emitter::new(&k, self.task, self.target, threads, DType::I32, summation);
-            let grid = Grid::new(self.contraction, layout);
-            let block = Block::new(&e, self.contraction, layout, &grid, k.int(0));
-            let most = VECTOR_BYTES / self.contraction.atom.operand_bytes();
-            block.left(&e.any(&block.turns)).read_lanes(&e, most)
+            in_trial_kernel(self.task, self.target, layout, |e| {
+                let grid = Grid::new(self.contraction, layout);
+                let block = Block::new(e, self.contraction, layout, &grid, e.k.int(0));
+                let most = VECTOR_BYTES / self.contraction.atom.operand_bytes();
+                block.left(&e.any(&block.turns)).read_lanes(e, most)
+            })
         };
         *self.left_lanes.get_or_init(find)
     }

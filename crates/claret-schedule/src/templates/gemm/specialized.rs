@@ -4,13 +4,14 @@
 //! unit reads both operands from local memory, and the epilogue reads the sums in their registers.
 
 use claret_kernel::ir::{Pipeline, Space, Stmt};
-use claret_kernel::{Buffer, Builder, DType, Index, Target, Value};
+use claret_kernel::{Buffer, DType, Index, Target, Value};
 use itertools::Itertools;
 
 use super::block::{Block, Grid};
+use super::in_trial_kernel;
 use super::register_epilogue::{self, RegisterEpilogue};
 use super::tiling::Layout;
-use crate::emit::{Emitter, Summation};
+use crate::emit::Emitter;
 use crate::matrix::accumulators::Accumulators;
 use crate::matrix::tensor_view::TensorView;
 use crate::matrix::tile::Tile;
@@ -116,11 +117,11 @@ pub(super) fn feeds(
     target: &Target,
     layout: Layout,
 ) -> Option<Feeds> {
-    let k = Builder::new("", [layout.threads(), 1, 1]);
-    let e = &Emitter::new(&k, task, target, layout.threads(), DType::I32, Summation::Sequential);
-    let feeds = Part::any(e, &TileLoop::new(e, contraction, layout), |part| match part.view(e) {
-        Some(_) => Some(Feed::TensorCopy),
-        None => part.window.is_copied(e, &part.tile).then_some(Feed::AsyncCopies),
+    let feeds = in_trial_kernel(task, target, layout, |e| {
+        Part::any(e, &TileLoop::new(e, contraction, layout), |part| match part.view(e) {
+            Some(_) => Some(Feed::TensorCopy),
+            None => part.window.is_copied(e, &part.tile).then_some(Feed::AsyncCopies),
+        })
     });
     Some(Feeds { left: feeds[0]?, right: feeds[1]? })
 }

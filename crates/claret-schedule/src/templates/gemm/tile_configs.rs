@@ -42,9 +42,6 @@ const RESULT: f64 = 0.6;
 /// Starting a work-group.
 const GROUP_START: f64 = 1000.0;
 
-/// Cores do not keep pace with each other, so this share of the last work-group runs alone.
-const STRAGGLING_SHARE: f64 = 0.1;
-
 /// The depth of slices that have about so many `words`. They are whole steps of the unit if they can be.
 fn slice_depth(contraction: &Contraction, terms: u64, words: u64) -> u32 {
     let types = PanelTypes::of_product(contraction);
@@ -151,6 +148,5 @@ fn unit_cycles(
     let operands = rows as f64 * left_element + columns as f64 * right_element;
     let results = (rows * columns) as f64 * (RESULT + SLICE_END * slices);
     let group = multiplying + operands * problem.k as f64 + results + GROUP_START;
-    let groups = problem.tiles(layout.tile).div_ceil(target.compute_units.into()) as f64;
-    (groups + STRAGGLING_SHARE) * group
+    cpu_configs::groups_in_turn(layout, problem, target) * group
 }
